@@ -1,0 +1,18 @@
+"""Hypothesis strategies that draw valid single-node models, with inputs.
+
+`examples("Conv")` is such a strategy. To add an op, describe its node on a `Draft`; every module in `families` is
+loaded on first use:
+
+    @generates("com.microsoft::BiasGelu")
+    def bias_gelu(node: Draft) -> None:
+        shape = node.shape(min_rank=1)
+        node.tensor(shape)
+        node.tensor(shape[-1:])
+"""
+
+from onnx_rewrite.generators.draft import Draft
+from onnx_rewrite.generators.example import Example
+from onnx_rewrite.generators.registry import examples, generates, has_generator
+from onnx_rewrite.generators.tensors import arrays, broadcastable, shapes
+
+__all__ = ["Draft", "Example", "arrays", "broadcastable", "examples", "generates", "has_generator", "shapes"]

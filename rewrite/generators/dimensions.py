@@ -1,0 +1,51 @@
+"""Shapes and axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnx_rewrite.generators.tape import Tape
+
+Shape = list[int]
+
+_SIZES = {1: 3, 2: 4, 3: 4, 4: 2, 5: 1}
+_RANKS = {0: 2, 1: 4, 2: 5, 3: 4, 4: 3, 5: 0.5}
+
+
+class Dim(int):
+    """A size with an identity: tensors that share the object share its symbolic name."""
+
+
+class Dimensions(Tape):
+    """Choices of shapes. Each reads as much tape whatever the rank, so that a rank shrinks without side effects."""
+
+    def __init__(self, data: bytes) -> None:
+        super().__init__(data)
+        self._has_empty = self.chance(0.08)
+
+    def dim(self, low: int = 1, high: int = 5) -> int:
+        """A size. With `low=0` it is zero in a few examples."""
+        if low == 0 and self._has_empty:
+            return Dim(self.pick(1, 0, 0, min(2, high), min(3, high)))
+        if low > 1 or high > 5:
+            return Dim(self.integer(max(low, 1), high))
+        return Dim(self.weighted({size: weight for size, weight in _SIZES.items() if size <= high}))
+
+    def shape(self, min_rank: int = 0, max_rank: int = 5, *, empty: bool = True) -> Shape:
+        rank = self.weighted({rank: _RANKS.get(rank, 1) for rank in range(min_rank, max_rank + 1)})
+        return [self.dim(0 if empty else 1, 5 if rank < 4 else 3) for _ in range(max_rank)][:rank]
+
+    def broadcast_to(self, shape: Sequence[int]) -> Shape:
+        """A shape that broadcasts to `shape`."""
+        dropped, ones = self.integer(0, len(shape)), self.byte()
+        kind = self.weighted({"same": 4, "suffix": 2, "ones": 3, "both": 1, "scalar": 1})
+        if kind in ("ones", "both"):
+            shape = [1 if ones >> axis & 1 else size for axis, size in enumerate(shape)]
+        return list(shape[{"suffix": dropped, "both": dropped, "scalar": len(shape)}.get(kind, 0) :])
+
+    def broadcastable(self, count: int, min_rank: int = 0, max_rank: int = 5) -> list[Shape]:
+        """Shapes that broadcast together."""
+        shape = self.shape(min_rank, max_rank)
+        first = self.pick(shape, self.broadcast_to(shape))
+        parts = [first, *(self.broadcast_to(shape) for _ in range(count - 1))]
+        return [[1] * (min_rank - len(part)) + part for part in parts]

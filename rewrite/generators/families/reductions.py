@@ -1,0 +1,65 @@
+"""Ops that reduce, accumulate or rank along axes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from onnx_rewrite.generators.draft import FLOATS, Draft
+from onnx_rewrite.generators.registry import generates
+from onnx_rewrite.generators.values import is_integer
+
+
+@generates("ReduceL1", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum", "ReduceSumSquare")
+@generates("ReduceLogSum", "ReduceLogSumExp", dtypes=FLOATS)
+def reduce(node: Draft) -> None:
+    selects = node.op_type in ("ReduceMax", "ReduceMin")
+    # The mean of nothing is undefined, and so was its maximum before opset 18.
+    shape = node.shape(empty=node.op_type != "ReduceMean" and not (selects and node.version < 18))
+    fix = np.abs if node.op_type == "ReduceLogSum" and not node.chance(0.2) else None
+    if is_integer(node.dtype) and node.op_type == "ReduceProd":  # Few enough factors above 1 not to overflow.
+        node.tensor(shape, tame=True, fix=lambda x: np.where(np.arange(x.size).reshape(x.shape) < 8, x, x | 1 == x))
+    else:
+        node.tensor(shape, tame=is_integer(node.dtype) and not selects, fix=fix)
+    node.flag("keepdims", 1)
+    node.flag("noop_with_empty_axes")
+    as_input = node.has("noop_with_empty_axes")
+    axes = node.axes(len(shape), at_least=0 if as_input else 1)
+    if node.wants("axes", 0.75) and (axes or as_input):
+        node.parameter("axes", axes)
+
+
+@generates("ArgMax", "ArgMin")
+def arg_extreme(node: Draft) -> None:
+    shape = node.shape(min_rank=1)
+    axis = node.axis_attribute(len(shape))
+    shape[axis] = shape[axis] or 1
+    node.flag("keepdims", 1)
+    node.flag("select_last_index")
+    node.tensor(shape, fix=lambda x: np.where(x == x, x, 0))  # The order of NaN is undefined.
+
+
+@generates("TopK")
+def top_k(node: Draft) -> None:
+    shape = node.shape(min_rank=1, empty=False)
+    k = node.integer(1, shape[node.axis_attribute(len(shape))])
+    node.flag("largest", 1)
+    node.attribute("sorted", 1)  # Otherwise the order is undefined.
+    node.tensor(shape, fix=lambda x: np.where(x == x, x, 0))
+    node.parameter(*(("K", [k]) if node.has("K") else ("k", k)))
+    node.output(True, True)
+
+
+@generates("CumProd", "CumSum")
+def cumulative(node: Draft) -> None:
+    shape = node.shape(min_rank=1)
+    node.tensor(shape, tame=is_integer(node.dtype))
+    node.parameter("axis", node.axis(len(shape)))
+    node.flag("exclusive")
+    node.flag("reverse")
+
+
+@generates("Hardmax", "LogCumSumExp", "LogSoftmax", "Softmax")
+def along_axis(node: Draft) -> None:
+    shape = node.shape(min_rank=1)
+    node.axis_attribute(len(shape))
+    node.tensor(shape, fix=(lambda x: np.where(x == x, x, 0)) if node.op_type == "Hardmax" else None)
