@@ -1,0 +1,88 @@
+"""Finding the external data that a model's tensors name."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import stat
+import sys
+import tempfile
+from pathlib import Path, PureWindowsPath
+from typing import IO
+
+from onnx import TensorProto
+
+from onnx_rewrite.errors import ModelError
+from onnx_rewrite.storage.formats import LFS_POINTER
+from onnx_rewrite.storage.spans import HeldFile, Span
+from onnx_rewrite.storage.tensors import byte_size, check_size, described
+from onnx_rewrite.text import printable
+
+
+class DataFiles:
+    """The files in a model's folder. Once descriptors run short, further files are copied to one temporary file."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._opened: dict[str, Span] = {}
+        self._spool: tuple[IO[bytes], HeldFile] | None = None
+
+    def span(self, tensor: TensorProto) -> Span:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location = entries.get("location", "")
+        subject = f"the external data '{printable(location)}' of {described(tensor)}"
+        offset, length = entries.get("offset") or "0", entries.get("length") or str(byte_size(tensor))
+        if not all(text.isascii() and text.isdigit() and len(text) < 20 for text in (offset, length)):
+            raise ModelError(f"{subject} has an offset or a length that is not a number of bytes")
+        if location not in self._opened:
+            _check_location(location, subject)
+            try:
+                self._opened[location] = self._open(self._folder / posixpath.normpath(location), subject)
+            except FileNotFoundError:
+                raise ModelError(f"{subject} is missing; it belongs in the model's folder") from None
+            except OSError as error:
+                raise ModelError(f"cannot read {subject}: {error.strerror}") from None
+        file, size = self._opened[location], int(length) or byte_size(tensor)  # some writers give 0 for "not stated"
+        check_size(tensor, size)
+        if file.size < 1024 and file.read().startswith(LFS_POINTER):
+            raise ModelError(f"{subject} is a Git LFS pointer; fetch it with `git lfs pull`")
+        if (end := int(offset) + size) > file.size:
+            raise ModelError(f"{subject} is too short: it has {file.size:,} bytes, and {end:,} are needed")
+        return file.part(int(offset), size)
+
+    def _open(self, path: Path, subject: str) -> Span:
+        if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would hang
+            raise ModelError(f"{subject} is not a regular file")
+        file = path.open("rb", buffering=0)
+        whole = HeldFile(file, path).whole()
+        return whole if file.fileno() < _descriptor_budget() else self._spooled(whole)
+
+    def _spooled(self, data: Span) -> Span:
+        if self._spool is None:
+            file = tempfile.TemporaryFile()  # noqa: SIM115 (HeldFile closes it)
+            self._spool = file, HeldFile(file, "a temporary copy of external data")
+        writer, held = self._spool
+        offset = writer.seek(0, os.SEEK_END)
+        data.write_to(writer)
+        writer.flush()
+        held.stamp()
+        return Span(held, offset, data.size)
+
+
+def _check_location(location: str | bytes, subject: str) -> None:
+    """Judge by the text alone, read both ways as to backslashes: download caches are folders of links."""
+    if not location or isinstance(location, bytes) or "\0" in location:
+        raise ModelError(f"{subject} has no usable file name")
+    if PureWindowsPath(location).anchor:
+        raise ModelError(f"{subject} has an absolute path; it must be relative and inside the model's folder")
+    if any(posixpath.normpath(text).split("/")[0] == ".." for text in (location, location.replace("\\", "/"))):
+        raise ModelError(f"{subject} is outside the model's folder")
+
+
+def _descriptor_budget() -> int:
+    if sys.platform == "win32":
+        return 2048
+    import resource
+
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return 2048 if limit == resource.RLIM_INFINITY else limit // 2

@@ -1,0 +1,99 @@
+"""A model together with the weights that it left on disk."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, TensorProto, helper, numpy_helper
+
+from onnx_rewrite.errors import ModelError
+from onnx_rewrite.storage import formats, reading, writing
+from onnx_rewrite.storage.layout import Layout
+from onnx_rewrite.storage.spans import CHUNK, Span
+from onnx_rewrite.storage.tensors import check_size, described, is_external, tensors_of
+from onnx_rewrite.storage.weights import Weights
+
+RUN_FROM_MEMORY = 64 << 20  # bytes of weights on disk; a runtime maps more than that from a file
+
+
+def load(model: ModelProto | str | os.PathLike[str]) -> Stored:
+    """A private copy of a model, or of the file at a path. Raises ModelError on anything unusable."""
+    if isinstance(model, ModelProto):
+        return Stored(reading.read_proto(model))
+    if not isinstance(model, str | os.PathLike):
+        raise ModelError(f"expected an onnx.ModelProto or the path of a model, not {type(model).__name__}")
+    return Stored(*reading.read_file(Path(model)))
+
+
+@dataclass(frozen=True)
+class Stored:
+    """In `proto`, a file's large tensors are stubs, marked as external data. They can be copied, moved and renamed."""
+
+    proto: ModelProto = field(repr=False)
+    _weights: Weights = field(default_factory=Weights, repr=False)
+
+    def with_proto(self, proto: ModelProto) -> Stored:
+        """Another model, whose tensors may be copies of this one's stubs."""
+        return Stored(proto, self._weights)
+
+    def array(self, tensor: TensorProto) -> np.ndarray[Any, Any]:
+        """The values of a stub, read now, or of an ordinary tensor."""
+        if weight := self._weights.behind(tensor):
+            dtype = np.dtype(helper.tensor_dtype_to_np_dtype(tensor.data_type))
+            if dtype.isbuiltin == 1:  # not packed, so read in place
+                data = np.empty(weight.span.size, np.uint8)
+                for index, chunk in enumerate(weight.span.chunks()):
+                    data[index * CHUNK : (index + 1) * CHUNK] = np.frombuffer(chunk, np.uint8)
+                return data.view(dtype.newbyteorder("<")).astype(dtype, copy=False).reshape(tuple(tensor.dims))
+            tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=weight.span.read())
+        check_size(tensor)
+        try:
+            return numpy_helper.to_array(tensor)
+        except (ValueError, TypeError) as error:
+            raise ModelError(f"cannot read {described(tensor)}: {error}") from None
+
+    def filled(self) -> ModelProto:
+        """The model with all its weights in memory: `proto` itself where it has no stubs."""
+        if not self._weights.stubs or not any(map(is_external, tensors_of(self.proto))):
+            return self.proto
+        model = reading.copied(self.proto)
+        for tensor in tensors_of(model):
+            if weight := self._weights.behind(tensor):
+                weight.restore(tensor, weight.span.read())
+        return model
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model, and its external data beside it, all or nothing."""
+        path, layout = Path(path), Layout(self.proto, self._weights)
+        with writing.writing_to(path):
+            if not (form := formats.text_form(path)):
+                writing.save_binary(layout, path)
+            elif layout.inline_pieces() is None:
+                raise ValueError("a model over 2 GiB cannot be text; name the output .onnx")
+            else:
+                writing.save_single([Span.of(formats.as_text(self.filled(), form))], path)
+
+    @contextlib.contextmanager
+    def runnable(self) -> Iterator[bytes | str]:
+        """The model as a runtime takes it: its bytes, or the path of a file that lasts as long as the block."""
+        layout = Layout(self.proto, self._weights)
+        if layout.bytes_on_disk <= RUN_FROM_MEMORY and (pieces := layout.inline_pieces()):
+            yield b"".join(piece.read() for piece in pieces)
+            return
+        layout.move_large_out()
+        with contextlib.ExitStack() as stack:
+            with writing.writing_to(Path(tempfile.gettempdir(), "a temporary copy of the model")):
+                folder = stack.enter_context(
+                    tempfile.TemporaryDirectory(prefix="onnx-rewrite-", ignore_cleanup_errors=True)
+                )
+                with Path(folder, "data").open("wb") as data, Path(folder, "model.onnx").open("wb") as model:
+                    layout.write_data(data)
+                    writing.write(layout.pieces("data"), model)
+            yield model.name
