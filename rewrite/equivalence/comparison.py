@@ -1,0 +1,125 @@
+"""Two models compared sample by sample: the one procedure behind both the whole-model and the site checks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+from onnx_rewrite.backends import BackendError, Feeds
+from onnx_rewrite.equivalence import graphs
+from onnx_rewrite.equivalence.noise import Noise
+from onnx_rewrite.equivalence.randomness import randomness
+from onnx_rewrite.equivalence.results import Difference
+from onnx_rewrite.equivalence.runner import REFERENCE, RUNTIME, Runner, Runners, brief
+from onnx_rewrite.equivalence.sampling import Sample
+from onnx_rewrite.equivalence.tolerance import Gap, Tolerance, has_values, layout_mismatch, tensors
+
+
+class Comparison:
+    """Gathers the evidence; its attributes are what the samples so far have shown."""
+
+    def __init__(self, before: Runners, after: Runners, tolerance: Tolerance, *, may_appeal: bool = True) -> None:
+        """With `may_appeal`, a mismatch goes to the reference evaluator, which is slow on a large model."""
+        self._before, self._after, self._tolerance, self._may_appeal = before, after, tolerance, may_appeal
+        self._noises: dict[Runner, Noise] = {}
+        self.names = [value.name for value in before.model.proto.graph.output]
+        self.random = randomness(before.model)
+        self.differences: list[Difference] = []
+        self.samples = 0
+        self.max_abs_error = self.max_rel_error = 0.0
+        #: The outputs that agreed on values where a wrong result would have shown.
+        self.confirmed: set[str] = set()
+        #: The outputs that agreed, but on values too noisy or too near zero to tell.
+        self.drowned: set[str] = set()
+        #: The largest noise that a mismatch was put down to, as a share of the output's spread.
+        self.noise = 0.0
+        #: Why the result ran on the reference evaluator, where it had to.
+        self.fallback: BackendError | None = None
+        #: Where the runtime's answer for the original was overruled by the reference evaluator's.
+        self.overruled: Difference | None = None
+
+    def add(self, sample: Sample) -> None:
+        try:
+            got = self._run_result(sample)
+        except BackendError as error:
+            self.differences.append(Difference("the result", f"fails where the original runs: {brief(error)}"))
+            return
+        self.samples += 1
+        gaps, differences = self.compare(got, sample, self._tolerance)
+        if differences and self._may_appeal and (second := self._appeal(got, sample)) is not None:
+            self.overruled, gaps, differences = differences[0], second, []
+        self.differences += [Difference(d.where, f"{d.what} on {sample.label}") for d in differences]
+        for name, want in zip(self.names, sample.outputs):
+            for gap in gaps.get(name, ()):
+                self.max_abs_error = max(self.max_abs_error, gap.absolute)
+                self.max_rel_error = max(self.max_rel_error, gap.relative)
+            if name in gaps and not differences and has_values(want):
+                telling = all(gap.is_telling() for gap in gaps[name])
+                (self.confirmed if telling else self.drowned).add(name)
+                self.noise = max([self.noise, *(gap.noise_share() for gap in gaps[name] if telling)])
+
+    def compare(
+        self, got: Sequence[Any], sample: Sample, tolerance: Tolerance
+    ) -> tuple[dict[str, list[Gap]], list[Difference]]:
+        """The gaps of the outputs that can be compared by value, and what is beyond both tolerance and noise."""
+        gaps, differences = {}, []
+        for name, ours, theirs in zip(self.names, map(tensors, got), map(tensors, sample.outputs), strict=True):
+            if mismatch := layout_mismatch(ours, theirs, shapes=name not in self.random.shapes):
+                differences.append(Difference(f"output {name}", mismatch))
+            elif name not in self.random.values:
+                gaps[name] = [Gap(a, b, tolerance) for a, b in zip(ours, theirs)]
+
+        def still_open() -> list[tuple[str, Gap]]:
+            return [(name, gap) for name, group in gaps.items() for gap in group if not gap.is_closed()]
+
+        if not differences and (suspects := still_open()):
+            for nudged in self._noise(sample.runner).outputs(sample.feeds, pairs=4 if tolerance.pooled else 8):
+                for name, output in zip(self.names, nudged):
+                    for gap, tensor in zip(gaps.get(name, ()), tensors(output)):
+                        if (name, gap) in suspects:
+                            gap.add_noise(tensor)
+                if not still_open():
+                    break
+        return gaps, differences + [Difference(f"output {name}", str(gap)) for name, gap in still_open()]
+
+    def _noise(self, runner: Runner) -> Noise:
+        if runner not in self._noises:
+            whole = self._tolerance.pooled
+            self._noises[runner] = Noise(runner, ulps=32, least=self._tolerance.bound if whole else 0.0)
+        return self._noises[runner]
+
+    def _run_result(self, sample: Sample) -> list[Any]:
+        try:
+            return self._after.runtime(sample.feeds)
+        except BackendError as error:
+            if not error.unsupported and (sample.runner.backend is RUNTIME or self._lost_its_types):
+                raise
+            try:
+                outputs = self._after.reference(sample.feeds)
+            except BackendError:
+                raise error from None
+            self.fallback = error
+            return outputs
+
+    @cached_property
+    def _lost_its_types(self) -> bool:
+        """The reference evaluator would run such a result all the same."""
+        return not graphs.is_well_typed(self._after.model.proto) and graphs.is_well_typed(self._before.model.proto)
+
+    def _appeal(self, got: Sequence[Any], sample: Sample) -> dict[str, list[Gap]] | None:
+        """The gaps to the reference evaluator's answer for the original, if the result gives it on both backends."""
+        if sample.runner.backend is REFERENCE:
+            return None
+        try:
+            second = _sample(self._before.reference, sample.feeds, sample.label)
+            gaps, differences = self.compare(got, second, self._tolerance)
+            if differences or self.compare(self._after.reference(sample.feeds), second, self._tolerance)[1]:
+                return None
+        except BackendError:
+            return None
+        return gaps
+
+
+def _sample(runner: Runner, feeds: Feeds, label: str) -> Sample:
+    return Sample(feeds, runner(feeds), runner, label)

@@ -1,0 +1,132 @@
+"""The few questions that verification asks of a model, and the few edits that it makes to copies."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import onnx
+
+from onnx_rewrite.storage import Stored
+
+#: Made-up inputs can keep a `while` loop from ever ending.
+MOST_ITERATIONS = 10_000
+_ENDLESS = 2**31 - 1
+
+
+def bodies(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [body for a in node.attribute for body in ([a.g] if a.HasField("g") else a.graphs)]
+
+
+def walk(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """The nodes, each followed by those of its bodies."""
+    for node in nodes:
+        yield node
+        for body in bodies(node):
+            yield from walk(body.node)
+
+
+def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    for nodes in [model.graph.node, *(function.node for function in model.functions)]:
+        yield from walk(nodes)
+
+
+def reads(node: onnx.NodeProto) -> set[str]:
+    """The node's inputs, and every name that its bodies use."""
+    names = {name for inner in walk([node]) for name in inner.input}
+    names.update(value.name for inner in walk([node]) for body in bodies(inner) for value in body.output)
+    return names - {""}
+
+
+def attribute(node: onnx.NodeProto, name: str, default: int = 0) -> int:
+    return next((a.i for a in node.attribute if a.name == name), default)
+
+
+def constants(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
+    """The graph's initializers and the values of its Constant nodes."""
+    found = {tensor.name: tensor for tensor in graph.initializer}
+    for node in graph.node:
+        if node.op_type == "Constant" and node.output and node.attribute:
+            value = node.attribute[0]
+            if value.HasField("t"):
+                found[node.output[0]] = value.t
+            elif value.name == "value_int":
+                found[node.output[0]] = onnx.helper.make_tensor("", onnx.TensorProto.INT64, [], [value.i])
+            elif value.name == "value_float":
+                found[node.output[0]] = onnx.helper.make_tensor("", onnx.TensorProto.FLOAT, [], [value.f])
+    return found
+
+
+def required_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    defaults = {tensor.name for tensor in graph.initializer} | {s.values.name for s in graph.sparse_initializer}
+    return [value for value in graph.input if value.name not in defaults]
+
+
+def feedable_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    """Below IR version 4 an input with an initializer is a constant."""
+    return list(model.graph.input) if model.ir_version >= 4 else required_inputs(model.graph)
+
+
+def dims_of(kind: onnx.TypeProto) -> list[int | str] | None:
+    """A tensor type's sizes and symbols, with "" for a dimension that has neither; None for an unknown rank."""
+    if not kind.tensor_type.HasField("shape"):
+        return None
+    dims = kind.tensor_type.shape.dim
+    return [d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param for d in dims]
+
+
+def foreign_ops(model: onnx.ModelProto) -> list[str]:
+    """The ops that neither the standard nor the model's own functions define."""
+    used = {(node.domain, node.op_type) for node in all_nodes(model)}
+    used -= {(function.domain, function.name) for function in model.functions}
+    unknown = [(domain, op) for domain, op in used if not onnx.defs.has(op, "" if domain == "ai.onnx" else domain)]
+    return sorted(f"{domain}::{op}" if domain else op for domain, op in unknown)
+
+
+def copied(model: onnx.ModelProto) -> onnx.ModelProto:
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    return copy
+
+
+def with_outputs(model: Stored, names: Sequence[str]) -> Stored:
+    """The model with these tensors as its outputs."""
+    proto = copied(model.proto)
+    declared = {value.name: value for value in model.proto.graph.output}
+    del proto.graph.output[:]
+    proto.graph.output.extend(declared.get(name, onnx.ValueInfoProto(name=name)) for name in names)
+    return model.with_proto(proto)
+
+
+def with_bounded_loops(model: Stored) -> Stored:
+    """The model with a trip count on each Loop that only its condition would end."""
+    if not any(node.op_type == "Loop" for node in all_nodes(model.proto)):
+        return model
+    proto = copied(model.proto)
+    graphs = [proto.graph, *(body for node in all_nodes(proto) for body in bodies(node))]
+    endless = {""} | {
+        name
+        for graph in graphs
+        for name, tensor in constants(graph).items()
+        if tensor.data_type == tensor.INT64 and list(tensor.dims) in ([], [1]) and model.array(tensor) >= _ENDLESS
+    }
+    bound = onnx.helper.make_tensor("", onnx.TensorProto.INT64, [], [MOST_ITERATIONS])
+    # Inner graphs first, since inserting a node may move those after it.
+    for depth, nodes in enumerate([*(g.node for g in reversed(graphs)), *(f.node for f in proto.functions)]):
+        loops = [node for node in nodes if node.op_type == "Loop" and node.input and node.input[0] in endless]
+        for loop in loops:
+            loop.input[0] = f"onnx_rewrite/most_iterations_{depth}"
+        if loops:
+            nodes.insert(0, onnx.helper.make_node("Constant", [], [loops[0].input[0]], value=bound))
+    return model.with_proto(proto)
+
+
+def shape_text(dims: Sequence[int | str]) -> str:
+    return f"[{', '.join(str('?' if dim == '' else dim) for dim in dims)}]"
+
+
+def is_well_typed(model: onnx.ModelProto) -> bool:
+    try:
+        onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+        return False
+    return True

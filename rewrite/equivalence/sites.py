@@ -1,0 +1,196 @@
+"""Each rewritten place checked by itself, since a deep net's output can hide a wrong layer."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import onnx
+
+from onnx_rewrite.backends import BackendError, Feeds
+from onnx_rewrite.equivalence import graphs
+from onnx_rewrite.equivalence.comparison import Comparison
+from onnx_rewrite.equivalence.results import Difference
+from onnx_rewrite.equivalence.runner import REFERENCE, Runners
+from onnx_rewrite.equivalence.sampling import Sample, Sampler, run_given
+from onnx_rewrite.equivalence.taps import Taps
+from onnx_rewrite.equivalence.tolerance import Tolerance, is_rounded, tensors
+from onnx_rewrite.progress import Progress
+from onnx_rewrite.storage import Stored
+from onnx_rewrite.text import counted, listed
+
+#: Up to this many sites, all are checked. Beyond it each form gets its share, and at least one up to the hard limit.
+_ALL_UP_TO = 256
+_MOST_SITES = 2_048
+_MOST_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Site:
+    """One rewritten place."""
+
+    node: str
+    op: str
+    rules: tuple[str, ...]
+    #: The original nodes and their replacement, as two small models with the same inputs and outputs. Inputs carry
+    #: the names of the original model's tensors; large constants may be stubs of the original model.
+    models: Callable[[], tuple[onnx.ModelProto, onnx.ModelProto]]
+    #: False inside If, Loop and Scan bodies and functions, where real values cannot be tapped.
+    in_main_graph: bool
+    #: Sites with an equal form are the same node on the same types, rewritten by the same route.
+    form: Hashable
+    #: What approximate rules declare: |error| <= error_bound * max(1, |value|).
+    error_bound: float = 0.0
+
+    def __str__(self) -> str:
+        return f"{self.op} node {self.node}" + (f" (by {listed(self.rules)})" if self.rules else "")
+
+
+@dataclass
+class SiteFindings:
+    checked: int = 0
+    differences: list[Difference] = field(default_factory=list)
+    #: The ops of the sites that were not checked, by the reason.
+    unchecked: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    #: The sites whose original the runtime computes otherwise than the reference evaluator.
+    overruled: list[Site] = field(default_factory=list)
+
+    def notes(self) -> Iterator[str]:
+        for reason, ops in self.unchecked.items():
+            yield f"{counted(len(ops), 'site')} ({listed(list(dict.fromkeys(ops)))}) not checked alone: {reason}"
+
+
+@dataclass(frozen=True)
+class _Pair:
+    site: Site
+    before: Stored
+    after: Stored
+
+    @property
+    def inputs(self) -> list[str]:
+        return [value.name for value in graphs.required_inputs(self.before.proto.graph)]
+
+
+def check_sites(sites: Sequence[Site], original: Stored, taps: Taps, progress: Progress) -> SiteFindings:
+    findings = SiteFindings()
+    chosen, skipped = _choose(sites)
+    done = 0
+    for batch in _batches(chosen, original, taps):
+        tapped = [pair for pair in batch if pair.site.in_main_graph and taps.has(pair.inputs)]
+        real = taps.read([name for pair in tapped for name in pair.inputs]) if tapped else []
+        for pair in batch:
+            progress(f"checking site {(done := done + 1):,} of {len(chosen):,}")
+            is_tapped = pair.site.in_main_graph and taps.has(pair.inputs)
+            _check(pair, [{n: _without_nan(values[n]) for n in pair.inputs} for values in real if is_tapped], findings)
+    forms = {site.form for site in chosen}
+    for site in skipped:
+        alike = site.form in forms
+        findings.unchecked["others of the same form stand for them" if alike else "there are too many"].append(site.op)
+    return findings
+
+
+def _choose(sites: Sequence[Site]) -> tuple[list[Site], list[Site]]:
+    """The sites to check and the rest: one of every route first, then of every form, then evenly along each form."""
+    if len(sites) <= _ALL_UP_TO:
+        return list(sites), []
+    by_form = defaultdict(list)
+    for index, site in enumerate(sites):
+        by_form[site.form].append(index)
+    share = max(1, _ALL_UP_TO // len(by_form))
+    picks = [group[int(at)] for group in by_form.values() for at in np.linspace(0, len(group) - 1, share)]
+    seen: Counter[Hashable] = Counter()
+    turn = {}
+    for index in dict.fromkeys(picks):
+        route = sites[index].op, sites[index].rules
+        turn[index] = seen[route]
+        seen[route] += 1
+    kept = set(sorted(turn, key=turn.__getitem__)[:_MOST_SITES])
+    return [s for i, s in enumerate(sites) if i in kept], [s for i, s in enumerate(sites) if i not in kept]
+
+
+def _batches(sites: Sequence[Site], original: Stored, taps: Taps) -> Iterator[list[_Pair]]:
+    batch: list[_Pair] = []
+    names: set[str] = set()
+    for site in sites:
+        before, after = map(original.with_proto, site.models())
+        batch.append(_Pair(site, before, after))
+        names.update(batch[-1].inputs)
+        if len(names) >= taps.capacity or len(batch) >= _MOST_AT_ONCE:
+            yield batch
+            batch, names = [], set()
+    yield batch
+
+
+def _without_nan(value: Any) -> Any:
+    """What an op does with NaN is mostly unspecified, and made-up inputs can cause some upstream."""
+    if isinstance(value, np.ndarray) and is_rounded(value.dtype):
+        return np.where(value != value, np.ones((), value.dtype), value)
+    return value
+
+
+def _check(pair: _Pair, real: list[Feeds], findings: SiteFindings) -> None:
+    site = pair.site
+    before, after = (Runners(graphs.with_bounded_loops(_typed(m, real))) for m in (pair.before, pair.after))
+    if not before.load():
+        findings.unchecked["no backend runs the original op"].append(site.op)
+        return
+    # A bound holds for the rule that declares it, and the rules around that one may scale its error.
+    tolerance = Tolerance(bound=site.error_bound * (4 if len(site.rules) > 1 else 1))
+    comparison = Comparison(before, after, tolerance)
+    for sample in _samples(before, after, real, comparison):
+        comparison.add(sample)
+        if not comparison.differences:
+            comparison.differences += _in_true_float16(comparison, after, sample, tolerance)
+        if comparison.differences:
+            first = comparison.differences[0]
+            findings.differences.append(Difference(str(site), f"{first.where} {first.what}"))
+            break
+    if comparison.overruled:
+        findings.overruled.append(site)
+    if comparison.differences or (comparison.confirmed and not comparison.random.values):
+        findings.checked += 1
+    elif not comparison.samples:
+        findings.unchecked["no inputs were found that the original op takes"].append(site.op)
+    elif comparison.random.values:
+        findings.unchecked["the values are random, so only shapes and dtypes were compared"].append(site.op)
+    else:
+        findings.unchecked["no inputs gave values to compare"].append(site.op)
+
+
+def _samples(before: Runners, after: Runners, real: list[Feeds], comparison: Comparison) -> Iterator[Sample]:
+    """The model's own values, and made-up ones where those cannot be had or show nothing."""
+    with suppress(BackendError):
+        yield from (replace(s, label="its inputs in the model") for s in run_given(before, real))
+    if not comparison.confirmed:
+        with suppress(BackendError):
+            yield from Sampler(before.model, after.model, tries=80).draw(before)
+
+
+def _in_true_float16(comparison: Comparison, after: Runners, sample: Sample, tolerance: Tolerance) -> list[Difference]:
+    """The runtime computes float16 in float32, which hides an overflow that a device would meet."""
+    if not any(tensor.dtype == np.float16 for tensor in tensors([*sample.feeds.values(), *sample.outputs])):
+        return []
+    try:
+        got = after.reference(sample.feeds)
+    except BackendError:
+        return []
+    differences = comparison.compare(got, sample, replace(tolerance, slack=4))[1]
+    if comparison.overruled and sample.runner.backend is not REFERENCE:
+        return []  # the appeal has compared these very values
+    return [Difference(d.where, f"{d.what} in true float16 arithmetic, on {sample.label}") for d in differences]
+
+
+def _typed(model: Stored, real: list[Feeds]) -> Stored:
+    """The model with a type for each input: that of its real value, or else float32."""
+    proto = graphs.copied(model.proto)
+    for value in proto.graph.input:
+        if value.type.WhichOneof("value") in (None, "tensor_type") and not value.type.tensor_type.elem_type:
+            seen = real[0].get(value.name) if real else None
+            kind = value.type.sequence_type.elem_type if isinstance(seen, list) else value.type
+            dtype = next((tensor.dtype for tensor in tensors(seen)), np.dtype(np.float32))
+            kind.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(dtype)
+    return model.with_proto(proto)

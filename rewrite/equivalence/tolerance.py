@@ -1,0 +1,168 @@
+"""How far one value may be from another."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+#: The relative error allowed to one site. float64 gets no less, because attributes such as epsilon are float32.
+#: Types that are not listed, the 8-bit floats among them, must be equal.
+_RELATIVE = {"float64": 1e-7, "float32": 1e-5, "float16": 4e-3, "bfloat16": 3e-2}
+#: Kernels such as Erf and Tanh are accurate to a few float32 roundings of 1, however small their result.
+_ABSOLUTE = {"float64": 1e-15, "float32": 4e-7, "float16": 4e-7, "bfloat16": 4e-7}
+#: Masks stand in for infinity with values such as these, which say nothing of a tensor's scale.
+_HUGE = 1e30
+#: Noise beyond this share of an output's spread leaves nothing to compare.
+_DROWNING = 0.25
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    #: A multiple of the dtype's relative tolerance.
+    slack: float = 1.0
+    #: What approximate rules declared, as a share of max(1, |value|).
+    bound: float = 0.0
+    #: Whether noise in one element excuses an error in another, as in a deep net, where one flipped step spreads.
+    pooled: bool = False
+
+
+def is_rounded(dtype: np.dtype[Any]) -> bool:
+    return dtype.name in _RELATIVE
+
+
+def is_text(array: Array) -> bool:
+    return array.dtype.kind in "OUS"
+
+
+def tensors(value: object) -> list[Array]:
+    """The tensors in an output, which may be a sequence, an optional or a map."""
+    if value is None:
+        return []
+    if isinstance(value, dict):
+        return [np.array(list(value)), np.array(list(value.values()), np.float32)]
+    if isinstance(value, list):
+        return [tensor for item in value for tensor in tensors(item)]
+    return [np.asarray(value)]
+
+
+def has_values(value: object) -> bool:
+    """Whether there is anything to compare: agreement on NaN, infinity or nothing at all is no evidence."""
+    return any(t.size and (is_text(t) or np.isfinite(_real(t)).any()) for t in tensors(value))
+
+
+def layout_mismatch(got: Sequence[Array], want: Sequence[Array], shapes: bool = True) -> str | None:
+    if len(got) != len(want):
+        return f"holds {len(got)} tensors, not {len(want)}"
+    for a, b in zip(got, want):
+        if (shapes and a.shape != b.shape) or (a.dtype != b.dtype and not (is_text(a) and is_text(b))):
+            return f"is {a.dtype}{list(a.shape)}, not {b.dtype}{list(b.shape)}"
+    return None
+
+
+class Gap:
+    """The distance between two tensors of one shape and dtype, and what is allowed for it."""
+
+    def __init__(self, got: Array, want: Array, tolerance: Tolerance) -> None:
+        self._got, self._want, self._tolerance = got, want, tolerance
+        self._error = _distance(got, want)
+        self._noise: Array | None = None
+        self._rounded = is_rounded(want.dtype)
+        values = np.zeros(want.size) if is_text(want) else np.nan_to_num(_real(want), posinf=0, neginf=0).ravel()
+        self._values = values
+        size = np.abs(values)
+        self._largest = float(size.max(initial=0, where=size < _HUGE))
+        self._floor = _ABSOLUTE.get(want.dtype.name, 0.0)
+        self._allowed = np.zeros(want.size)
+        if self._rounded:
+            scale = _typical(size)
+            self._allowed = tolerance.slack * _RELATIVE[want.dtype.name] * (size + scale) + self._floor
+            self._allowed += tolerance.bound * np.maximum(size, max(1.0, scale if tolerance.pooled else 0.0))
+
+    @property
+    def absolute(self) -> float:
+        return float(self._error.max(initial=0))
+
+    @property
+    def relative(self) -> float:
+        return float((self._error / np.maximum(np.abs(self._values), self._largest or 1.0)).max(initial=0))
+
+    def add_noise(self, nudged: Array) -> None:
+        """Take note of what the original gives when nudged in its last bits."""
+        if nudged.shape == self._want.shape:
+            moved = np.nan_to_num(_distance(nudged, self._want), posinf=0)
+            self._noise = moved if self._noise is None else np.maximum(self._noise, moved)
+
+    def is_closed(self) -> bool:
+        if not self._beyond().any():
+            return True
+        if self._noise is None or not self._tolerance.pooled or not np.isfinite(self._error).all():
+            return False
+        unit = self._allowed if self._rounded else 1.0
+        error, noise = self._error / unit, self._noise / unit
+        if self._rounded:
+            return bool(error.max() <= 1 + 2 * noise.max() and _rms(error) <= 1 + 1.5 * _rms(noise))
+        return bool(error.max() <= 2 * noise.max() and np.count_nonzero(error) <= 2 * np.count_nonzero(noise))
+
+    def is_telling(self) -> bool:
+        """Whether a wrong result would have shown: not where noise or the absolute tolerance covers the values."""
+        if not self._error.any():
+            return True
+        if self._noise is not None and self.noise_share() > _DROWNING:
+            return False
+        return self._largest > 100 * self._floor or self.relative < 1e-3
+
+    def noise_share(self) -> float:
+        """The measured noise as a share of the values' spread."""
+        if self._noise is None or not self._noise.any():
+            return 0.0
+        if not self._rounded and self._want.dtype.itemsize != 1:
+            return np.count_nonzero(self._noise) / self._noise.size
+        usual = np.abs(self._values) < _HUGE
+        spread = float(self._values[usual].std()) if usual.sum() > 1 else 0.0
+        return _rms(self._noise * usual) / (spread or self._largest or 1.0)
+
+    def __str__(self) -> str:
+        beyond = self._beyond()
+        worst = int(np.argmax(np.where(beyond, self._error / np.where(self._rounded, self._allowed, 1), 0)))
+        index = [int(i) for i in np.unravel_index(worst, self._want.shape)]
+        values = f"is {self._got.flat[worst]!s}, not {self._want.flat[worst]!s}"
+        return f"{values} at {index} ({beyond.sum():,} of {beyond.size:,} values differ)" if index else values
+
+    def _beyond(self) -> Array:
+        noise = 0 if self._noise is None else self._noise * (2 if self._rounded else 1)
+        return np.asarray(self._error > self._allowed + noise)
+
+
+def _real(array: Array) -> Array:
+    return np.abs(array).astype(np.float64) if array.dtype.kind == "c" else array.astype(np.float64)
+
+
+def _distance(a: Array, b: Array) -> Array:
+    """|a - b|, flat: 0 for equal infinities and for two NaNs, and infinite where only one side is finite."""
+    a, b = a.ravel(), b.ravel()
+    if is_text(b):
+        return np.asarray(a.astype(str) != b.astype(str), np.float64)
+    if b.dtype.kind in "iub":  # float64 would round large integers together
+        return np.asarray(np.maximum(np.abs(_real(a) - _real(b)), a != b))
+    x, y = (a, b) if b.dtype.kind == "c" else (_real(a), _real(b))
+    same = (x == y) | (np.isnan(x) & np.isnan(y))
+    return np.where(same, 0.0, np.nan_to_num(np.abs(x - y), nan=np.inf, posinf=np.inf))
+
+
+def _typical(sizes: Array) -> float:
+    """The mean of the distinct magnitudes, less the few largest, so that no mask or outlier sets the scale."""
+    distinct = np.unique(sizes[:: sizes.size // 50_000 | 1])
+    distinct = distinct[(distinct > 0) & (distinct < _HUGE)]
+    if not distinct.size:
+        return 0.0
+    return float(distinct[distinct <= 1e3 * distinct[(distinct.size - 1) // 2]].mean())
+
+
+def _rms(values: Array) -> float:
+    return float(np.sqrt(np.mean(np.square(values))))
