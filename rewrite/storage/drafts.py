@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import secrets
 import stat
 from pathlib import Path
 from typing import IO, Self
@@ -14,7 +13,7 @@ class Draft:
     """A new file in a folder. On Linux it has no name until published, so not even a kill leaves it behind."""
 
     def __init__(self, folder: Path, like: Path) -> None:
-        self._temporary = folder / f".onnx-rewrite-{secrets.token_hex(6)}.tmp"
+        self._temporary = folder / f".onnx-rewrite-{os.urandom(6).hex()}.tmp"
         descriptor = _nameless(folder)
         self._named = descriptor is None
         self.file: IO[bytes] = open(self._temporary, "x+b") if descriptor is None else open(descriptor, "r+b")  # noqa: SIM115

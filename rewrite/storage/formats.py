@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import codecs
+import contextlib
 import itertools
 import re
 import warnings
 from pathlib import Path
+from typing import Any
 
 import onnx
+from google.protobuf.message import Message
 
 from onnx_rewrite.errors import ModelError
 from onnx_rewrite.storage.tensors import TOO_DEEP
@@ -20,6 +23,7 @@ _TEXT_FORMS = {
     **dict.fromkeys((".textproto", ".txtpb", ".prototxt", ".pbtxt"), "textproto"),
     **dict.fromkeys((".json", ".onnxjson"), "json"),
 }
+_NOTES = {"doc_string", "metadata_props", "denotation", "value_info"}
 _MAX_BRACKETS = 200
 _EXPORT = "; export it to ONNX first"
 #: A pattern for a file's first bytes, and what such a file is.
@@ -79,8 +83,28 @@ def parse_text(data: bytes, form: str) -> onnx.ModelProto:
 
 
 def as_text(model: onnx.ModelProto, form: str) -> bytes:
+    """The model in a text form. Raises ValueError where that form would change what it computes."""
     with warnings.catch_warnings(action="ignore"):
-        return onnx.serialization.registry.get(form).serialize_proto(model)
+        text = onnx.serialization.registry.get(form).serialize_proto(model)
+    with contextlib.suppress(ModelError):
+        if form != "onnxtxt" or _meaning(parse_text(text, form)) == _meaning(model):
+            return text
+    raise ValueError("ONNX's text syntax cannot hold this model exactly; name the output .onnx or .textproto")
+
+
+def _meaning(value: Any) -> object:
+    """A message as plain data, less its notes and its choices of encoding."""
+    if isinstance(value, onnx.TensorProto):
+        array = onnx.numpy_helper.to_array(value)
+        return value.data_type, array.shape, array.tolist() if array.dtype == object else array.tobytes()
+    if isinstance(value, Message):
+        fields = {field.name: _meaning(item) for field, item in value.ListFields() if field.name not in _NOTES}
+        if isinstance(value, onnx.GraphProto):
+            fields["initializer names"] = [tensor.name for tensor in value.initializer]
+        return {name: item for name, item in fields.items() if item not in ("", 0, [], repr(0.0))}
+    if isinstance(value, float):
+        return repr(value)  # so that NaN equals NaN
+    return value if isinstance(value, str | bytes | int) else [_meaning(item) for item in value]
 
 
 def _encoding(data: bytes) -> str:

@@ -14,6 +14,8 @@ from onnx_rewrite.storage.spans import Span
 from onnx_rewrite.storage.tensors import LARGE, byte_size, check_size, tensors_of, typed_field
 from onnx_rewrite.storage.weights import Weight, Weights
 
+_FAR = 10**18  # for an offset or length not yet known: none takes more digits
+
 
 class Layout:
     """A plan for writing a model: first `write_data` if it `has_data`, then its `pieces`."""
@@ -41,7 +43,7 @@ class Layout:
         large = {index for index, (tensor, _) in enumerate(self._tensors) if byte_size(tensor) >= LARGE}
         self._outside = sorted(large.union(self._outside))
 
-    def inline_pieces(self, location: str = "") -> list[Span] | None:
+    def pieces_if_fit(self, location: str = "") -> list[Span] | None:
         """The model file's contents, given its data file's name; None where they would pass protobuf's limit."""
         outside = set(self._outside)
         if sum(byte_size(pair[0]) for index, pair in enumerate(self._tensors) if index not in outside) > MAX_MESSAGE:
@@ -61,7 +63,7 @@ class Layout:
         return pieces if wire.total(pieces) <= MAX_MESSAGE else None
 
     def pieces(self, location: str) -> list[Span]:
-        if (pieces := self.inline_pieces(location)) is None:
+        if (pieces := self.pieces_if_fit(location)) is None:
             raise ModelError("the model is over protobuf's limit of 2 GiB even with its weights in external data")
         return pieces
 
@@ -81,9 +83,6 @@ class Layout:
             return weight.external
         was_outside = tensor.HasField("data_location") and tensor.name in self._weights.external_names
         return tensor.HasField("raw_data") and byte_size(tensor) >= (1 if was_outside else LARGE)
-
-
-_FAR = 10**18  # for an offset or length not yet known: none takes more digits
 
 
 def _raw_data(tensor: TensorProto) -> bytes:

@@ -75,7 +75,7 @@ class Stored:
         with writing.writing_to(path):
             if not (form := formats.text_form(path)):
                 writing.save_binary(layout, path)
-            elif layout.inline_pieces() is None:
+            elif layout.pieces_if_fit() is None:
                 raise ValueError("a model over 2 GiB cannot be text; name the output .onnx")
             else:
                 writing.save_single([Span.of(formats.as_text(self.filled(), form))], path)
@@ -84,7 +84,7 @@ class Stored:
     def runnable(self) -> Iterator[bytes | str]:
         """The model as a runtime takes it: its bytes, or the path of a file that lasts as long as the block."""
         layout = Layout(self.proto, self._weights)
-        if layout.bytes_on_disk <= RUN_FROM_MEMORY and (pieces := layout.inline_pieces()):
+        if layout.bytes_on_disk <= RUN_FROM_MEMORY and (pieces := layout.pieces_if_fit()):
             yield b"".join(piece.read() for piece in pieces)
             return
         layout.move_large_out()

@@ -91,8 +91,8 @@ def is_external(tensor: TensorProto) -> bool:
 
 
 def typed_field(tensor: TensorProto) -> str:
-    """The field that holds the values where raw_data does not."""
-    return _layout(tensor)[1]
+    """The field that holds the values where raw_data does not; none for an unknown type."""
+    return _LAYOUTS[tensor.data_type][1] if tensor.data_type in _LAYOUTS else ""
 
 
 def byte_size(tensor: TensorProto) -> int:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import secrets
+import os
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 
@@ -44,7 +44,7 @@ class Marks:
     """Short stand-ins for data. They are random, so no model holds one, and text, so they read as finite floats."""
 
     def __init__(self) -> None:
-        self.prefix = secrets.token_hex(12).encode()
+        self.prefix = os.urandom(12).hex().encode()
         self.spans: dict[bytes, Span] = {}
 
     def add(self, span: Span) -> bytes:

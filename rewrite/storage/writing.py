@@ -44,7 +44,7 @@ def write(pieces: Iterable[Span], file: IO[bytes]) -> None:
 def save_binary(layout: Layout, path: Path) -> None:
     if not _is_stream(path):
         layout.keep_external()
-    pieces = layout.inline_pieces(_data_name(path, 10**6))
+    pieces = layout.pieces_if_fit(_data_name(path, 10**6))
     if pieces is None:
         layout.move_large_out()
     elif not layout.has_data:
