@@ -85,7 +85,7 @@ def parse_text(data: bytes, form: str) -> onnx.ModelProto:
 def as_text(model: onnx.ModelProto, form: str) -> bytes:
     """The model in a text form. Raises ValueError where that form would change what it computes."""
     with warnings.catch_warnings(action="ignore"):
-        text = onnx.serialization.registry.get(form).serialize_proto(model)
+        text: bytes = onnx.serialization.registry.get(form).serialize_proto(model)
     with contextlib.suppress(ModelError):
         if form != "onnxtxt" or _meaning(parse_text(text, form)) == _meaning(model):
             return text

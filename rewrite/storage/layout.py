@@ -95,7 +95,7 @@ def _raw_data(tensor: TensorProto) -> bytes:
 
 def _point(tensor: TensorProto, location: str, offset: int, length: int) -> None:
     for field in ("raw_data", "external_data", typed_field(tensor)):
-        tensor.ClearField(field)  # type: ignore[arg-type]
+        tensor.ClearField(field)
     tensor.data_location = TensorProto.EXTERNAL
     for key, value in (("location", location), ("offset", offset), ("length", length)):
         tensor.external_data.add(key=key, value=str(value))

@@ -46,7 +46,7 @@ class Weights:
     def stub(self, tensor: TensorProto, weight: Weight) -> None:
         location = f"{_STUB}{next(_serials)}"
         self.stubs[location] = weight
-        tensor.ClearField(weight.field)  # type: ignore[arg-type]
+        tensor.ClearField(weight.field)
         tensor.data_location = TensorProto.EXTERNAL
         tensor.external_data.add(key="location", value=location)
 
