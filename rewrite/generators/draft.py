@@ -24,6 +24,7 @@ DTYPES = {
     "uint16": 1, "uint32": 1.5, "uint64": 1.5, "bool": 5,
 }  # fmt: skip
 FLOATS = ("float32", "float16", "float64")
+_INDICES: dict[str, float] = {"int64": 4, "int32": 1}
 
 
 @dataclass(frozen=True)
@@ -134,7 +135,8 @@ class Draft(Dimensions):
         variable = self._formal(name).type
         if variable not in self.types:
             allowed = [dtype for dtype in among or DTYPES if dtype in self.signature.dtypes[variable]]
-            other = self.weighted({dtype: DTYPES.get(dtype, 2) for dtype in allowed})
+            shares = _INDICES if set(allowed) == set(_INDICES) else {dtype: DTYPES.get(dtype, 2) for dtype in allowed}
+            other = self.weighted(shares)
             self.types[variable] = other if self.chance(0.2) or self.dtype not in allowed else self.dtype
         return self.types[variable]
 
@@ -150,7 +152,11 @@ class Draft(Dimensions):
 
     def optional(self, shape: Sequence[int], name: str, **options: Any) -> Array | None:
         """Like `tensor`, for an input that may be left out."""
-        return self.tensor(shape, name, **options) if self.wants(name) else None
+        if self.wants(name):
+            return self.tensor(shape, name, **options)
+        if self.signature.open:
+            self.connect("")
+        return None
 
     def operand(
         self, value: ArrayLike, name: str | None = None, *, dtype: str | None = None, dims: Sequence[int] | None = None

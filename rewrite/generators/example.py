@@ -60,16 +60,16 @@ def assemble(draft: Draft, domain: str) -> Example:
 
 @cache
 def _ir_version(opset: int) -> int:
-    # Before IR 4 an initializer had to be an input too.
-    return (
-        max(4, helper.find_min_ir_version_for([helper.make_opsetid("", opset)], ignore_unknown=True))
-        if opset > 8
-        else 4
-    )
+    if opset < 9:
+        return 4  # Before IR 4 an initializer had to be an input too.
+    return helper.find_min_ir_version_for([helper.make_opsetid("", opset)])
 
 
 def _subject(draft: Draft, domain: str) -> onnx.NodeProto:
-    node = helper.make_node(draft.op_type, draft.inputs, draft.outputs, SUBJECT, domain=domain or None)
+    inputs = list(draft.inputs)
+    while inputs and not inputs[-1]:
+        inputs.pop()
+    node = helper.make_node(draft.op_type, inputs, draft.outputs, SUBJECT, domain=domain or None)
     for name, value in draft.attributes.items():
         kind: Any = draft.signature.attributes.get(name, Attribute()).type
         if kind == onnx.AttributeProto.FLOAT:

@@ -51,6 +51,11 @@ def limits(dtype: DTypeLike) -> tuple[Any, Any]:
     return (int(ml_dtypes.iinfo(dtype).min), int(ml_dtypes.iinfo(dtype).max)) if is_integer(dtype) else (0, 1)
 
 
+def without_nan(values: Array) -> Array:
+    """For ops that order their elements: the place of NaN in an order is undefined."""
+    return np.where(values == values, values, np.zeros_like(values))
+
+
 class Values:
     """The values of one example. Its tensors mostly share a regime, so that hard values meet each other."""
 
@@ -70,11 +75,14 @@ class Values:
         return self._slice(_pool(regime, name_of(dtype)), shape)
 
     def uniform(self, shape: Sequence[int], low: float = 0, high: float = 1) -> Array:
-        return low + (high - low) * self._slice(_uniform(), shape)
+        return np.asarray(low + (high - low) * self._slice(_uniform(), shape))
 
     def integers(self, shape: Sequence[int], low: int, high: int) -> Array:
         """From `low` to `high`, both included."""
         return np.asarray(np.floor(self.uniform(shape, low, high + 1)), np.int64)
+
+    def permutation(self, size: int) -> Array:
+        return self.uniform([size]).argsort(kind="stable")
 
     def _slice(self, pool: Array, shape: Sequence[int]) -> Array:
         self._start += 1009

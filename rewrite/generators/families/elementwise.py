@@ -7,7 +7,7 @@ import numpy as np
 from onnx_rewrite.generators.dimensions import Shape
 from onnx_rewrite.generators.draft import FLOATS, Draft
 from onnx_rewrite.generators.registry import generates
-from onnx_rewrite.generators.values import Array, is_float, is_integer, limits
+from onnx_rewrite.generators.values import Array, is_float, is_integer, limits, without_nan
 
 #: Maps into the domain. They apply to most examples; the others give NaN, as IEEE 754 defines.
 _INTO_DOMAIN = {
@@ -74,8 +74,7 @@ def is_inf(node: Draft) -> None:
 @generates("Clip")
 def clip(node: Draft) -> None:
     node.tensor(node.shape())
-    bounds = node.values.array(node.dtype, [2], tame=node.version < 11)
-    bounds = np.where(bounds == bounds, bounds, 0)
+    bounds = without_nan(node.values.array(node.dtype, [2], tame=node.version < 11))
     for name, bound in zip(("min", "max"), bounds if node.chance(0.15) else np.sort(bounds)):
         if node.wants(name, 0.75):
             node.parameter(name, bound)

@@ -6,7 +6,7 @@ import numpy as np
 
 from onnx_rewrite.generators.draft import FLOATS, Draft
 from onnx_rewrite.generators.registry import generates
-from onnx_rewrite.generators.values import is_integer
+from onnx_rewrite.generators.values import is_integer, without_nan
 
 
 @generates("ReduceL1", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum", "ReduceSumSquare")
@@ -35,7 +35,7 @@ def arg_extreme(node: Draft) -> None:
     shape[axis] = shape[axis] or 1
     node.flag("keepdims", 1)
     node.flag("select_last_index")
-    node.tensor(shape, fix=lambda x: np.where(x == x, x, 0))  # The order of NaN is undefined.
+    node.tensor(shape, fix=without_nan)
 
 
 @generates("TopK")
@@ -44,7 +44,7 @@ def top_k(node: Draft) -> None:
     k = node.integer(1, shape[node.axis_attribute(len(shape))])
     node.flag("largest", 1)
     node.attribute("sorted", 1)  # Otherwise the order is undefined.
-    node.tensor(shape, fix=lambda x: np.where(x == x, x, 0))
+    node.tensor(shape, fix=without_nan)
     node.parameter(*(("K", [k]) if node.has("K") else ("k", k)))
     node.output(True, True)
 
@@ -62,4 +62,4 @@ def cumulative(node: Draft) -> None:
 def along_axis(node: Draft) -> None:
     shape = node.shape(min_rank=1)
     node.axis_attribute(len(shape))
-    node.tensor(shape, fix=(lambda x: np.where(x == x, x, 0)) if node.op_type == "Hardmax" else None)
+    node.tensor(shape, fix=without_nan if node.op_type == "Hardmax" else None)

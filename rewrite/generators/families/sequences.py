@@ -1,0 +1,125 @@
+"""Sequences and optionals, between nodes that make them from tensors and turn them back into tensors."""
+
+from __future__ import annotations
+
+import numpy as np
+from onnx import helper
+
+from onnx_rewrite.generators.dimensions import Shape
+from onnx_rewrite.generators.draft import FLOATS, Draft
+from onnx_rewrite.generators.example import code_of
+from onnx_rewrite.generators.families.control_flow import body, outer
+from onnx_rewrite.generators.registry import generates
+
+
+def _sequence(node: Draft, shape: Shape, count: int | None = None) -> int:
+    """Give the subject a sequence. Returns its length."""
+    count = count or node.pick(1, 2, 2, 3, 3)
+    items = [node.source(node.values.array(node.dtype, shape), shape) for _ in range(count)]
+    name = f"sequence{len(node.before)}"
+    node.before.append(helper.make_node("SequenceConstruct", items, [name]))
+    node.connect(name)
+    return count
+
+
+def _join(node: Draft, rank: int, source: str = "y", axis: int | None = None) -> None:
+    """Stack a sequence of tensors of that rank, or concatenate it along `axis`."""
+    node.after.append(
+        helper.make_node("ConcatFromSequence", [source], ["joined"], axis=axis or 0, new_axis=int(axis is None))
+    )
+    node.results = ["joined"]
+    node.declared["joined"] = node.dtype, rank + (axis is None)
+
+
+@generates("SequenceConstruct")
+def construct(node: Draft) -> None:
+    shape = node.shape(0, 3)
+    for _ in range(node.pick(1, 2, 3)):
+        node.tensor(shape)
+    _join(node, len(shape))
+
+
+@generates("SequenceEmpty")
+def empty(node: Draft) -> None:
+    shape = node.shape(0, 3)
+    node.attribute("dtype", code_of(node.dtype), needed=node.dtype != "float32")
+    node.after.append(helper.make_node("SequenceInsert", ["y", outer(node, shape)], ["filled"]))
+    _join(node, len(shape), "filled")
+
+
+@generates("SequenceAt", "SequenceErase", "SequenceInsert", "SequenceLength")
+def by_position(node: Draft) -> None:
+    shape, inserts = node.shape(0, 3), node.op_type == "SequenceInsert"
+    count = _sequence(node, shape, node.pick(2, 3) if node.op_type == "SequenceErase" else None)
+    if inserts:
+        node.tensor(shape, dtype=node.dtype)
+    if node.wants("position"):
+        node.parameter("position", node.pick(node.integer(0, count - 1 + inserts), node.integer(-count, -1)))
+    if node.has("output_sequence"):
+        _join(node, len(shape))
+
+
+@generates("ConcatFromSequence")
+def concat(node: Draft) -> None:
+    stacks = node.flag("new_axis")
+    shape = node.shape(int(not stacks), 3)
+    _sequence(node, shape)
+    node.axis_attribute(len(shape) + stacks)
+
+
+@generates("SplitToSequence")
+def split(node: Draft) -> None:
+    shape = node.shape(1, 3, empty=False)
+    axis, keeps = node.axis_attribute(len(shape)), node.flag("keepdims", 1)
+    node.tensor(shape)
+    if node.wants("split"):
+        first = node.integer(1, shape[axis])
+        sizes = [first, shape[axis] - first]  # Runtimes disagree on what keepdims=0 does to a single size.
+        node.parameter("split", sizes if node.chance(0.5) or not keeps else first)
+        keeps = True
+    _join(node, len(shape) - (not keeps), axis=axis if keeps else None)
+    # Joining alone would hide where the cuts were.
+    node.after.append(helper.make_node("SequenceAt", ["y", node.source(np.array(node.pick(0, -1)), None)], ["part"]))
+    node.results = ["joined", "part"]
+    node.declared["part"] = node.dtype, len(shape) - (not keeps)
+
+
+@generates("SequenceMap", dtypes=(*FLOATS, "int64", "int32"))
+def sequence_map(node: Draft) -> None:
+    shape, other = node.shape(0, 3), node.pick(None, "tensor", "sequence")
+    count = _sequence(node, shape)
+    if other == "tensor":
+        node.tensor(shape, dtype=node.dtype)
+    elif other:
+        _sequence(node, shape, count)
+    inputs, value = ["item", "other"] if other else ["item"], (node.dtype, shape)
+    node.attribute(
+        "body", body(dict.fromkeys(inputs, value), [("mapped", "Sub" if other else "Neg", *inputs)], {"mapped": value})
+    )
+    _join(node, len(shape))
+
+
+@generates("Optional")
+def optional(node: Draft) -> None:
+    node.results = ["present"]
+    node.after.append(helper.make_node("OptionalHasElement", ["y"], ["present"]))
+    if node.chance(0.25):
+        node.attribute("type", helper.make_tensor_type_proto(code_of(node.dtype), [2]), needed=True)
+    else:
+        node.tensor(node.shape(0, 3))
+        node.results.append("element")
+        node.after.append(helper.make_node("OptionalGetElement", ["y"], ["element"]))
+
+
+@generates("OptionalGetElement", "OptionalHasElement")
+def optional_element(node: Draft) -> None:
+    shape, kind = node.shape(0, 3), node.pick("full", "full", "tensor", "empty")
+    if kind == "tensor" and node.version >= 18:
+        node.tensor(shape)
+        return
+    if kind == "empty" and node.op_type == "OptionalHasElement":
+        element = helper.make_tensor_type_proto(code_of(node.dtype), shape)
+        node.before.append(helper.make_node("Optional", [], ["optional"], type=element))
+    else:
+        node.before.append(helper.make_node("Optional", [outer(node, shape)], ["optional"]))
+    node.connect("optional")
