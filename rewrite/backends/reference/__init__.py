@@ -14,21 +14,36 @@ from onnx_rewrite.backends import BackendError, Feeds, Session
 from onnx_rewrite.text import printable
 
 if TYPE_CHECKING:
+    from onnx_rewrite.backends.reference.interpreter import Hook
     from onnx_rewrite.storage import Stored
 
 
 def session(model: Stored | ModelProto) -> Session:
-    from onnx.reference import ReferenceEvaluator as Evaluator
+    """Load the model, whose nodes must be sorted."""
+    evaluator = Evaluator(model if isinstance(model, ModelProto) else model.filled())
+    return lambda feeds: [_owned(value) for value in evaluator.run(feeds)]
 
-    proto = model if isinstance(model, ModelProto) else model.filled()
-    with _guarded("load"):
-        evaluator = Evaluator(proto)
 
-    def run(feeds: Feeds) -> list[Any]:
+class Evaluator:
+    """A loaded model that can also run in float64 throughout (`exact`), and with a hook around each node."""
+
+    def __init__(self, model: ModelProto) -> None:
+        from onnx_rewrite.backends.reference.interpreter import Graph
+
+        with _guarded("load"):
+            self.graph = Graph.of(model)
+
+    def run(self, feeds: Feeds, exact: bool = False, hook: Hook | None = None) -> list[Any]:
+        """The outputs, which may share memory with the feeds and the model's constants."""
         with _guarded("run"):
-            return list(evaluator.run(None, dict(feeds)))
+            arrays = {name: np.asarray(x) if isinstance(x, np.generic) else x for name, x in feeds.items()}
+            return self.graph.run(arrays, exact, hook)
 
-    return run
+
+def _owned(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_owned(item) for item in value]
+    return np.require(value, requirements="COW") if isinstance(value, np.ndarray) else value
 
 
 @contextmanager
@@ -38,5 +53,7 @@ def _guarded(step: str) -> Iterator[None]:
             yield
     except Exception as error:
         reason = printable(" ".join(str(error).split())[:300] or type(error).__name__)
-        message = f"the reference evaluator cannot {step} the model: {reason}"
-        raise BackendError(message, unsupported=isinstance(error, NotImplementedError)) from error
+        if isinstance(error, KeyError):
+            reason = f"it finds no value for {reason}"
+        lacking = isinstance(error, NotImplementedError) or type(error).__name__ == "RuntimeImplementationError"
+        raise BackendError(f"the reference evaluator cannot {step} the model: {reason}", unsupported=lacking) from error

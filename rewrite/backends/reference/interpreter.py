@@ -1,0 +1,227 @@
+"""Runs a graph node by node, on this package's kernels where there is one and on ONNX's otherwise."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, defs, helper, numpy_helper
+
+from onnx_rewrite.backends.protos import STANDARD, opset_of
+from onnx_rewrite.backends.reference import (  # noqa: F401
+    control,
+    elementwise,
+    layout,
+    normalization,
+    quantization,
+    random,
+    recurrent,
+    reductions,
+    resize,
+    windows,
+)
+from onnx_rewrite.backends.reference.registry import HALVES, KERNELS, Array, Kernel, is_real
+
+#: Stands between the interpreter and each node: it is given the node and its inputs, and returns the outputs.
+Hook = Callable[["Step", list[Any], bool], list[Any]]
+
+#: Ops whose meaning depends on their inputs' dtypes, so that they must see them as they are.
+_TYPED = frozenset(
+    {"Cast", "CastLike", "BitCast", "EyeLike", "Bernoulli", "RandomNormalLike", "RandomUniformLike", "Multinomial"}
+    | {"QuantizeLinear", "DequantizeLinear", "DequantizePacked", "Pack", "Unpack", "Range", "If", "Loop", "Scan"}
+    | {"Optional", "OptionalGetElement", "SequenceConstruct", "SequenceInsert", "SequenceMap", "SplitToSequence"}
+)
+_MOVES = frozenset({"Identity", "Reshape", "Transpose", "Concat", "Slice", "Gather", "Expand", "Shape", "Where"})
+#: Attributes of early opsets that change no result, or say what the shapes and the outputs already say.
+_REDUNDANT = frozenset({"consumed_inputs", "output_sequence", "is_test"})
+
+
+class Step:
+    """One node, ready to run."""
+
+    def __init__(self, node: NodeProto, opsets: Mapping[str, int]) -> None:
+        self.node, self._opsets = node, opsets
+        self.inputs, self.outputs = list(node.input), list(node.output)
+        domain = "" if node.domain in STANDARD else node.domain
+        self.op = f"{domain}::{node.op_type}" if domain else node.op_type
+        self._schema = _schema(node.op_type, opsets.get(domain, 0), domain)
+        given = {a.name: _value(a, opsets) for a in node.attribute if a.name not in _REDUNDANT}
+        self.attributes = self._schema.defaults | given
+        self._bodies = [name for name, value in given.items() if isinstance(value, Graph)]
+        self._kernel = KERNELS.get(self.op)
+        if self._kernel and not self.attributes.keys() <= _parameters(self._kernel):
+            self._kernel = None
+        wanted = _parameters(self._kernel) if self._kernel else frozenset()
+        facts = {"version": self._schema.version, "outputs": len(self.outputs)}
+        self._keywords = self.attributes | {name: facts[name] for name in facts.keys() & wanted}
+        self._wants_exact = "exact" in wanted
+        if "generator" in wanted:
+            self._keywords["generator"] = random.generator(given.get("seed"))
+
+    def __call__(self, inputs: list[Any], exact: bool, **bodies: Any) -> list[Any]:
+        """Compute in float32 at least and round to the node's dtypes; or, if `exact`, in float64 with no rounding."""
+        if self.op in _TYPED or (not exact and self.op in _MOVES):
+            return self._compute(inputs, exact, bodies)
+        results = self._compute([_widened(value, exact) for value in inputs], exact, bodies)
+        for index, (result, source) in enumerate(zip(results, self._schema.dtype_sources, strict=False)):
+            like = inputs[source] if source is not None and source < len(inputs) else None
+            if isinstance(like, np.ndarray) and isinstance(result, np.ndarray) and like.dtype.kind not in "OU":
+                results[index] = result.astype(np.float64 if exact and is_real(like) else like.dtype, copy=False)
+        if not exact and self._schema.variadic_output and is_real(inputs[0]):
+            return [result.astype(inputs[0].dtype, copy=False) for result in results]
+        return results
+
+    def _compute(self, inputs: list[Any], exact: bool, bodies: dict[str, Any]) -> list[Any]:
+        if self._kernel:
+            keywords = self._keywords | bodies | ({"exact": exact} if self._wants_exact else {})
+            results = self._kernel(*inputs, **keywords)
+        else:
+            results = tuple(self._fallback.run(None, {f"x{i}": value for i, value in enumerate(inputs)}))
+        results = results[: len(self.outputs)] if isinstance(results, tuple) else (results,)
+        return [np.asarray(result) if isinstance(result, np.generic | str) else result for result in results]
+
+    @cached_property
+    def _fallback(self) -> Any:
+        from onnx.reference import ReferenceEvaluator
+
+        inputs = [name and f"x{i}" for i, name in enumerate(self.inputs)]
+        outputs = [f"y{i}" for i in range(len(self.outputs))]
+        domain = "" if self.node.domain in STANDARD else self.node.domain
+        node = helper.make_node(self.node.op_type, inputs, outputs, domain=domain)
+        node.attribute.extend(a for a in self.node.attribute if a.name not in _REDUNDANT)
+        graph = helper.make_graph([node], "node", [], [helper.make_empty_tensor_value_info(name) for name in outputs])
+        return ReferenceEvaluator(graph, opsets=dict(self._opsets))
+
+
+class Graph:
+    """A graph, ready to run."""
+
+    def __init__(self, proto: GraphProto, opsets: Mapping[str, int]) -> None:
+        self.proto = proto
+        self.constants = {tensor.name: _frozen(numpy_helper.to_array(tensor)) for tensor in proto.initializer}
+        self.constants |= {sparse.values.name: _dense(sparse) for sparse in proto.sparse_initializer}
+        self.steps = [Step(node, opsets) for node in proto.node]
+        self.inputs = [value.name for value in proto.input]
+        self.outputs = [value.name for value in proto.output]
+        last_use = {name: index for index, step in enumerate(self.steps) for name in _reads(step)}
+        self._spent: list[list[str]] = [[] for _ in self.steps]
+        for name in last_use.keys() - {"", *self.outputs}:
+            self._spent[last_use[name]].append(name)
+        self.reads = {*last_use, *self.outputs}
+
+    @classmethod
+    def of(cls, model: ModelProto) -> Graph:
+        if model.functions:
+            from onnx.inliner import inline_local_functions
+
+            model = inline_local_functions(model)
+        return cls(model.graph, {entry.domain: entry.version for entry in model.opset_import} | {"": opset_of(model)})
+
+    def run(
+        self, feeds: Mapping[str, Any], exact: bool = False, hook: Hook | None = None, outer: Mapping[str, Any] = {}
+    ) -> list[Any]:
+        values = {"": None, **outer, **self.constants, **feeds}
+        for step, spent in zip(self.steps, self._spent, strict=True):
+            inputs = [values[name] for name in step.inputs]
+            if step._bodies:
+                bodies = {name: Body(step.attributes[name], values, exact, hook) for name in step._bodies}
+                results = step(inputs, exact, **bodies)
+            else:
+                results = hook(step, inputs, exact) if hook else step(inputs, exact)
+            values.update(zip(step.outputs, results, strict=False))
+            values[""] = None
+            for name in spent:
+                values.pop(name, None)
+        return [values[name] for name in self.outputs]
+
+    def all_steps(self) -> list[Step]:
+        """The steps of this graph and of the bodies in it."""
+        bodies = [step.attributes[name] for step in self.steps for name in step._bodies]
+        return self.steps + [step for body in bodies for step in body.all_steps()]
+
+
+@dataclass
+class Body:
+    """A node's subgraph, with the values that it may capture."""
+
+    graph: Graph
+    outer: Mapping[str, Any]
+    exact: bool
+    hook: Hook | None
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        if self.hook:  # So that a hook can end a loop whose body has no node.
+            self.hook(_TICK, [None], self.exact)
+        return self.graph.run(dict(zip(self.graph.inputs, inputs, strict=False)), self.exact, self.hook, self.outer)
+
+
+@dataclass(frozen=True)
+class _Schema:
+    version: int
+    defaults: dict[str, Any]
+    dtype_sources: Sequence[int | None]  # For each output, an input that has its dtype.
+    variadic_output: bool
+
+
+@cache
+def _schema(op: str, opset: int, domain: str) -> _Schema:
+    if not defs.has(op, opset, domain):
+        raise NotImplementedError(f"it has no {domain}{'::' * bool(domain)}{op} at opset {opset}")
+    schema = defs.get_schema(op, opset, domain)
+    attributes = {name: a.default_value for name, a in schema.attributes.items() if name not in _REDUNDANT}
+    types = [value.type_str for value in schema.inputs]
+    return _Schema(
+        schema.since_version,
+        {name: _value(default, {}) for name, default in attributes.items() if default.type},
+        [types.index(value.type_str) if value.type_str in types else None for value in schema.outputs],
+        op == "Split",
+    )
+
+
+@cache
+def _parameters(kernel: Kernel) -> frozenset[str]:
+    return frozenset(inspect.signature(kernel).parameters)
+
+
+def _reads(step: Step) -> list[str]:
+    return [*step.inputs, *(name for body in step._bodies for name in step.attributes[body].reads)]
+
+
+def _value(attribute: AttributeProto, opsets: Mapping[str, int]) -> Any:
+    match attribute.type:
+        case AttributeProto.GRAPH:
+            return Graph(attribute.g, opsets)
+        case AttributeProto.TENSOR:
+            return _frozen(numpy_helper.to_array(attribute.t))
+        case AttributeProto.SPARSE_TENSOR:
+            return _dense(attribute.sparse_tensor)
+        case AttributeProto.STRING:
+            return attribute.s.decode(errors="replace")
+        case AttributeProto.STRINGS:
+            return [text.decode(errors="replace") for text in attribute.strings]
+    return helper.get_attribute_value(attribute)
+
+
+def _dense(sparse: SparseTensorProto) -> Array:
+    values, indices = numpy_helper.to_array(sparse.values), numpy_helper.to_array(sparse.indices)
+    dense = np.zeros(tuple(sparse.dims), values.dtype)
+    dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
+    return _frozen(dense)
+
+
+def _frozen(array: Array) -> Array:
+    array.flags.writeable = False
+    return array
+
+
+def _widened(value: Any, exact: bool) -> Any:
+    if exact:
+        return value.astype(np.float64, copy=False) if is_real(value) else value
+    return value.astype(np.float32) if isinstance(value, np.ndarray) and value.dtype in HALVES else value
+
+
+_TICK = Step(helper.make_node("Identity", ["x"], ["y"]), {"": 13})

@@ -1,0 +1,74 @@
+"""Casts and quantisation."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+from onnx_rewrite.backends.reference.registry import Array, along, kernel
+
+_FLOAT8 = {TensorProto.FLOAT8E4M3FN, TensorProto.FLOAT8E4M3FNUZ, TensorProto.FLOAT8E5M2, TensorProto.FLOAT8E5M2FNUZ}
+
+
+@kernel("Cast")
+def cast(x: Array, to: Any, saturate: int = 1, round_mode: str = "up") -> Any:
+    to = TensorProto.DataType.Value(to.upper()) if isinstance(to, str) else to
+    dtype = helper.tensor_dtype_to_np_dtype(to)
+    if to == TensorProto.STRING:
+        return x.astype(str).astype(object)
+    if x.dtype.kind in "OU":
+        x = np.array([_number(text, dtype) for text in x.ravel().tolist()]).reshape(x.shape)
+    elif x.dtype.isbuiltin == 2 and x.dtype != dtype:  # NumPy has no cast between some of the narrow dtypes.
+        x = x.astype(np.float32)
+    if to == TensorProto.FLOAT8E8M0:
+        return numpy_helper.to_float8e8m0(x, bool(saturate), round_mode).astype(dtype)
+    if saturate and to in _FLOAT8:
+        return numpy_helper.saturate_cast(x.astype(np.float64), dtype)
+    return x.astype(dtype)
+
+
+def _number(text: str, dtype: np.dtype[Any]) -> float:
+    return int(text) if dtype.kind in "iu" and text.lstrip("+-").isdigit() else float(text)
+
+
+@kernel("CastLike")
+def cast_like(x: Array, like: Array, saturate: int = 1, round_mode: str = "up") -> Any:
+    return cast(x, helper.np_dtype_to_tensor_dtype(like.dtype), saturate, round_mode)
+
+
+def _spread(parameter: Array, x: Array, axis: int, block_size: int) -> Array:
+    """A scale or a zero point, shaped to broadcast against x."""
+    if block_size and parameter.ndim == x.ndim > 0:
+        return parameter.take(np.arange(x.shape[axis]) // block_size, axis)
+    return parameter.reshape(()) if parameter.size == 1 else along(parameter, axis, x.ndim)
+
+
+@kernel("QuantizeLinear")
+def quantize_linear(
+    x: Array, scale: Array, zero_point: Array | None = None, *, exact: bool,
+    axis: int = 1, saturate: int = 1, block_size: int = 0, output_dtype: int = 0, precision: int = 0,
+) -> Any:  # fmt: skip
+    working = helper.tensor_dtype_to_np_dtype(precision) if precision else scale.dtype
+    if exact or working.kind == "i" or working.itemsize == 1:
+        working = np.dtype(np.float64)
+    y = (x.astype(working) / _spread(scale, x, axis, block_size).astype(working)).astype(np.float64)
+    if zero_point is None:
+        zero_point = np.zeros((), helper.tensor_dtype_to_np_dtype(output_dtype or TensorProto.UINT8))
+    offset = _spread(zero_point, x, axis, block_size).astype(np.float64)
+    if "int" not in zero_point.dtype.name:
+        return cast(np.asarray(y + offset), helper.np_dtype_to_tensor_dtype(zero_point.dtype), saturate)
+    limits = ml_dtypes.iinfo(zero_point.dtype)
+    return np.clip(np.rint(y) + offset, limits.min, limits.max).astype(np.int32).astype(zero_point.dtype)
+
+
+@kernel("DequantizeLinear")
+def dequantize_linear(
+    x: Array, scale: Array, zero_point: Array | None = None, *, exact: bool,
+    axis: int = 1, block_size: int = 0, output_dtype: int = 0,
+) -> Any:  # fmt: skip
+    offset = 0 if zero_point is None else _spread(zero_point, x, axis, block_size).astype(np.float64)
+    y = (x.astype(np.float64) - offset) * _spread(scale, x, axis, block_size).astype(np.float64)
+    return y if exact else y.astype(helper.tensor_dtype_to_np_dtype(output_dtype) if output_dtype else scale.dtype)
