@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from onnx_rewrite.backends.reference.elementwise import divide
 from onnx_rewrite.backends.reference.registry import HALVES, Array, integers, kernel
 
 _MOST_ELEMENTS = 1 << 28
@@ -127,7 +126,8 @@ def non_zero(x: Array) -> Array:
 
 
 def _scattered(data: Array, index: tuple[Array, ...], updates: Array, reduction: str) -> Array:
-    result = data.copy()
+    whole_mean = reduction == "mean" and data.dtype.kind in "iu"  # Its sum must not wrap, and it rounds down.
+    result, updates = (data.astype(object), updates.astype(object)) if whole_mean else (data.copy(), updates)
     if reduction == "none":
         result[index] = updates
         return result
@@ -135,9 +135,9 @@ def _scattered(data: Array, index: tuple[Array, ...], updates: Array, reduction:
     combine.at(result, index, updates)
     if reduction != "mean":
         return result
-    counts = np.ones_like(data)
+    counts = np.ones_like(result)
     np.add.at(counts, index, 1)
-    return np.asarray(divide(result, counts))
+    return np.asarray(result // counts if whole_mean else result / counts).astype(data.dtype)
 
 
 @kernel("ScatterND")
