@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 
 from onnx_rewrite.backends import BackendError
-from onnx_rewrite.equivalence.graphs import reads, required_inputs, with_outputs
+from onnx_rewrite.equivalence.graphs import SHAPE_READERS, downstream, required_inputs, with_outputs
 from onnx_rewrite.equivalence.runner import Runner
 from onnx_rewrite.equivalence.sampling import Sample
 from onnx_rewrite.storage import Stored
@@ -22,10 +22,7 @@ class Branches:
             n.input[0]: n.name or n.output[0] for n in graph.node if n.op_type == "If" and n.input and n.output
         }
         if self._ifs:
-            steered = {value.name for value in required_inputs(graph)}
-            for node in graph.node:
-                if node.op_type not in ("Shape", "Size") and not steered.isdisjoint(reads(node)):
-                    steered.update(node.output)
+            steered = downstream(graph, [value.name for value in required_inputs(graph)], stops=SHAPE_READERS)
             self._ifs = {condition: name for condition, name in self._ifs.items() if condition in steered}
         self._taken: dict[str, set[bool]] = {condition: set() for condition in self._ifs}
         self._runner: Runner | None = None

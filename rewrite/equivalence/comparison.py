@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from onnx_rewrite.backends import BackendError, Feeds
+import numpy as np
+
+from onnx_rewrite.backends import BackendError
 from onnx_rewrite.equivalence import graphs
 from onnx_rewrite.equivalence.noise import Noise
 from onnx_rewrite.equivalence.randomness import randomness
@@ -46,7 +50,7 @@ class Comparison:
             self.differences.append(Difference("the result", f"fails where the original runs: {brief(error)}"))
             return
         self.samples += 1
-        gaps, differences = self.compare(got, sample, self._tolerance)
+        gaps, differences = self._compare(got, sample, self._tolerance)
         if differences and self._may_appeal and (second := self._appeal(got, sample)) is not None:
             self.overruled, gaps, differences = differences[0], second, []
         self.differences += [Difference(d.where, f"{d.what} on {sample.label}") for d in differences]
@@ -59,14 +63,35 @@ class Comparison:
                 (self.confirmed if telling else self.drowned).add(name)
                 self.noise = max([self.noise, *(gap.noise_share() for gap in gaps[name] if telling)])
 
-    def compare(
+    def add_in_true_float16(self, sample: Sample) -> None:
+        """The runtime computes float16 in float32, which hides an overflow that a device would meet."""
+        if not any(tensor.dtype == np.float16 for tensor in tensors([*sample.feeds.values(), *sample.outputs])):
+            return
+        tolerance = replace(self._tolerance, slack=4 * self._tolerance.slack)
+        try:
+            got = self._after.reference(sample.feeds)
+        except BackendError:
+            return
+        if differences := self._compare(got, sample, tolerance)[1]:
+            with suppress(BackendError):
+                second = sample.on(self._before.reference)
+                # As inaccurate as the op that it replaces is accurate enough, but an overflow is not.
+                if _finite(second.outputs) >= _finite(sample.outputs) and not self._compare(got, second, tolerance)[1]:
+                    return
+            where = f"in true float16 arithmetic, on {sample.label}"
+            self.differences += [Difference(d.where, f"{d.what} {where}") for d in differences]
+
+    def _compare(
         self, got: Sequence[Any], sample: Sample, tolerance: Tolerance
     ) -> tuple[dict[str, list[Gap]], list[Difference]]:
         """The gaps of the outputs that can be compared by value, and what is beyond both tolerance and noise."""
         gaps, differences = {}, []
         for name, ours, theirs in zip(self.names, map(tensors, got), map(tensors, sample.outputs), strict=True):
             if mismatch := layout_mismatch(ours, theirs, shapes=name not in self.random.shapes):
-                differences.append(Difference(f"output {name}", mismatch))
+                if layout_mismatch(ours, theirs, shapes=False) or not self._has_noisy_shape(name, sample):
+                    differences.append(Difference(f"output {name}", mismatch))
+                else:
+                    self.drowned.add(name)
             elif name not in self.random.values:
                 gaps[name] = [Gap(a, b, tolerance) for a, b in zip(ours, theirs)]
 
@@ -74,7 +99,9 @@ class Comparison:
             return [(name, gap) for name, group in gaps.items() for gap in group if not gap.is_closed()]
 
         if not differences and (suspects := still_open()):
-            for nudged in self._noise(sample.runner).outputs(sample.feeds, pairs=4 if tolerance.pooled else 8):
+            for nudged in self._noise(sample.runner).outputs(
+                sample.feeds,
+            ):
                 for name, output in zip(self.names, nudged):
                     for gap, tensor in zip(gaps.get(name, ()), tensors(output)):
                         if (name, gap) in suspects:
@@ -83,10 +110,18 @@ class Comparison:
                     break
         return gaps, differences + [Difference(f"output {name}", str(gap)) for name, gap in still_open()]
 
+    def _has_noisy_shape(self, name: str, sample: Sample) -> bool:
+        """Whether the original's own noise changes how many elements, such as detections, this output has."""
+        graph, index = self._before.model.proto.graph, self.names.index(name)
+        selected = [output for node in graph.node if node.op_type in graphs.SELECTORS for output in node.output]
+        if not self._tolerance.pooled or name not in graphs.downstream(graph, selected):
+            return False
+        runs = self._noise(sample.runner).outputs(sample.feeds)
+        return any(layout_mismatch(tensors(run[index]), tensors(sample.outputs[index])) for run in runs)
+
     def _noise(self, runner: Runner) -> Noise:
         if runner not in self._noises:
-            whole = self._tolerance.pooled
-            self._noises[runner] = Noise(runner, ulps=32, least=self._tolerance.bound if whole else 0.0)
+            self._noises[runner] = Noise(runner, least=self._tolerance.bound if self._tolerance.pooled else 0.0)
         return self._noises[runner]
 
     def _run_result(self, sample: Sample) -> list[Any]:
@@ -112,14 +147,14 @@ class Comparison:
         if sample.runner.backend is REFERENCE:
             return None
         try:
-            second = _sample(self._before.reference, sample.feeds, sample.label)
-            gaps, differences = self.compare(got, second, self._tolerance)
-            if differences or self.compare(self._after.reference(sample.feeds), second, self._tolerance)[1]:
+            second = sample.on(self._before.reference)
+            gaps, differences = self._compare(got, second, self._tolerance)
+            if differences or self._compare(self._after.reference(sample.feeds), second, self._tolerance)[1]:
                 return None
         except BackendError:
             return None
         return gaps
 
 
-def _sample(runner: Runner, feeds: Feeds, label: str) -> Sample:
-    return Sample(feeds, runner(feeds), runner, label)
+def _finite(outputs: list[Any]) -> int:
+    return sum(int(np.isfinite(tensor).sum()) for tensor in tensors(outputs) if tensor.dtype.kind == "f")

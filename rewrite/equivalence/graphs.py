@@ -2,32 +2,31 @@
 
 from __future__ import annotations
 
+import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 import onnx
 
+from onnx_rewrite.backends.protos import copied, nodes, scopes
 from onnx_rewrite.storage import Stored
 
-#: Made-up inputs can keep a `while` loop from ever ending.
-MOST_ITERATIONS = 10_000
-_ENDLESS = 2**31 - 1
+#: Ops that read only the shape of their input.
+SHAPE_READERS = ("Shape", "Size")
+#: Ops that keep as many elements as the values decide.
+SELECTORS = ("NonZero", "Compress", "Unique", "NonMaxSuppression")
 
 
 def bodies(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [body for a in node.attribute for body in ([a.g] if a.HasField("g") else a.graphs)]
 
 
-def walk(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+def walk(outer: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     """The nodes, each followed by those of its bodies."""
-    for node in nodes:
+    for node in outer:
         yield node
         for body in bodies(node):
             yield from walk(body.node)
-
-
-def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
-    for nodes in [model.graph.node, *(function.node for function in model.functions)]:
-        yield from walk(nodes)
 
 
 def reads(node: onnx.NodeProto) -> set[str]:
@@ -37,13 +36,27 @@ def reads(node: onnx.NodeProto) -> set[str]:
     return names - {""}
 
 
+def downstream(graph: onnx.GraphProto, names: Iterable[str], stops: Sequence[str] = ()) -> frozenset[str]:
+    """These tensors and all that are computed from them, except through the ops in `stops`."""
+    readers = defaultdict(list)
+    for node in graph.node:
+        for name in reads(node) if node.op_type not in stops else ():
+            readers[name].append(node)
+    reached = set(pending := list(names))
+    while pending:
+        fresh = {name for node in readers[pending.pop()] for name in node.output} - reached
+        reached |= fresh
+        pending += fresh
+    return frozenset(reached)
+
+
 def attribute(node: onnx.NodeProto, name: str, default: int = 0) -> int:
     return next((a.i for a in node.attribute if a.name == name), default)
 
 
-def constants(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
+def constants(graph: onnx.GraphProto | onnx.FunctionProto) -> dict[str, onnx.TensorProto]:
     """The graph's initializers and the values of its Constant nodes."""
-    found = {tensor.name: tensor for tensor in graph.initializer}
+    found = {tensor.name: tensor for tensor in getattr(graph, "initializer", ())}
     for node in graph.node:
         if node.op_type == "Constant" and node.output and node.attribute:
             value = node.attribute[0]
@@ -54,6 +67,10 @@ def constants(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
             elif value.name == "value_float":
                 found[node.output[0]] = onnx.helper.make_tensor("", onnx.TensorProto.FLOAT, [], [value.f])
     return found
+
+
+def weight_count(model: onnx.ModelProto) -> int:
+    return sum(math.prod(tensor.dims) for scope in scopes(model) for tensor in constants(scope).values())
 
 
 def required_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
@@ -76,16 +93,10 @@ def dims_of(kind: onnx.TypeProto) -> list[int | str] | None:
 
 def foreign_ops(model: onnx.ModelProto) -> list[str]:
     """The ops that neither the standard nor the model's own functions define."""
-    used = {(node.domain, node.op_type) for node in all_nodes(model)}
+    used = {(node.domain, node.op_type) for node in nodes(model)}
     used -= {(function.domain, function.name) for function in model.functions}
     unknown = [(domain, op) for domain, op in used if not onnx.defs.has(op, "" if domain == "ai.onnx" else domain)]
     return sorted(f"{domain}::{op}" if domain else op for domain, op in unknown)
-
-
-def copied(model: onnx.ModelProto) -> onnx.ModelProto:
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
-    return copy
 
 
 def with_outputs(model: Stored, names: Sequence[str]) -> Stored:
@@ -94,29 +105,6 @@ def with_outputs(model: Stored, names: Sequence[str]) -> Stored:
     declared = {value.name: value for value in model.proto.graph.output}
     del proto.graph.output[:]
     proto.graph.output.extend(declared.get(name, onnx.ValueInfoProto(name=name)) for name in names)
-    return model.with_proto(proto)
-
-
-def with_bounded_loops(model: Stored) -> Stored:
-    """The model with a trip count on each Loop that only its condition would end."""
-    if not any(node.op_type == "Loop" for node in all_nodes(model.proto)):
-        return model
-    proto = copied(model.proto)
-    graphs = [proto.graph, *(body for node in all_nodes(proto) for body in bodies(node))]
-    endless = {""} | {
-        name
-        for graph in graphs
-        for name, tensor in constants(graph).items()
-        if tensor.data_type == tensor.INT64 and list(tensor.dims) in ([], [1]) and model.array(tensor) >= _ENDLESS
-    }
-    bound = onnx.helper.make_tensor("", onnx.TensorProto.INT64, [], [MOST_ITERATIONS])
-    # Inner graphs first, since inserting a node may move those after it.
-    for depth, nodes in enumerate([*(g.node for g in reversed(graphs)), *(f.node for f in proto.functions)]):
-        loops = [node for node in nodes if node.op_type == "Loop" and node.input and node.input[0] in endless]
-        for loop in loops:
-            loop.input[0] = f"onnx_rewrite/most_iterations_{depth}"
-        if loops:
-            nodes.insert(0, onnx.helper.make_node("Constant", [], [loops[0].input[0]], value=bound))
     return model.with_proto(proto)
 
 

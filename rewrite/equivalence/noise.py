@@ -10,34 +10,36 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
-from onnx_rewrite.backends import BackendError, Feeds
+from onnx_rewrite.backends import BackendError, Feeds, protos
 from onnx_rewrite.equivalence import graphs
 from onnx_rewrite.equivalence.runner import Runner
 from onnx_rewrite.equivalence.tolerance import Array, is_rounded
 from onnx_rewrite.storage import Stored
 
-_EPSILON = {
-    TensorProto.DOUBLE: 2.0**-52,
-    TensorProto.FLOAT: 2.0**-23,
+#: Well above what reordered arithmetic does to a value, and below the tolerance of its type.
+_STEP: dict[int, float] = {
+    TensorProto.DOUBLE: 2.0**-47,
+    TensorProto.FLOAT: 2.0**-18,
     TensorProto.FLOAT16: 2.0**-10,
     TensorProto.BFLOAT16: 2.0**-7,
 }
+_PAIRS = 8
 _MOST_WEIGHTS = 4_000_000
 #: Ops whose float constants set shapes or thresholds, and are meant exactly.
 _EXACT_READERS = {"Resize", "Upsample", "Range", "Pow", "Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"}
 
 
 class Noise:
-    def __init__(self, original: Runner, ulps: int, least: float = 0.0) -> None:
-        """Nudges are `ulps` float32 or float64 roundings, or one of a half type, and no less than `least`."""
-        self._original, self._ulps = original, ulps
-        self._least = max([least, *(self._step(dtype) for dtype in _working_types(original.model.proto))])
+    def __init__(self, original: Runner, least: float = 0.0) -> None:
+        """A nudge moves a value by a few roundings of its type, and by no smaller a share than `least`."""
+        self._original = original
+        self._least = max([least, *(_STEP[dtype] for dtype in _working_types(original.model.proto))])
         self._weights = _weights(original.model)
         self._nudged = Runner(_as_inputs(original.model, self._weights), original.backend)
 
-    def outputs(self, feeds: Feeds, pairs: int) -> Iterator[list[Any]]:
+    def outputs(self, feeds: Feeds) -> Iterator[list[Any]]:
         """Runs in pairs with opposite nudges, so that a value next to a step crosses it in one of the two."""
-        for seed in range(pairs):
+        for seed in range(_PAIRS):
             for sign in (1, -1):
                 rng = np.random.default_rng(seed)
                 nudged = {name: self._nudge(value, sign, rng) for name, value in (self._weights | feeds).items()}
@@ -49,16 +51,12 @@ class Noise:
                     except BackendError:
                         continue
 
-    def _step(self, dtype: int) -> float:
-        epsilon = _EPSILON[dtype]  # type: ignore[index]
-        return epsilon * self._ulps if epsilon < 1e-6 else epsilon
-
     def _nudge(self, value: Any, sign: int, rng: np.random.Generator) -> Any:
         if isinstance(value, list):
             return [self._nudge(item, sign, rng) for item in value]
         if not isinstance(value, np.ndarray) or not is_rounded(value.dtype):
             return value
-        step = max(self._least, self._step(onnx.helper.np_dtype_to_tensor_dtype(value.dtype)))
+        step = max(self._least, _STEP[onnx.helper.np_dtype_to_tensor_dtype(value.dtype)])
         exact = value.astype(np.float64)
         moved = exact * (1 + sign * step * rng.choice([-1, 1], value.shape) * rng.uniform(0.5, 1, value.shape))
         # Whole numbers, halves and powers of two were never rounded, and a tie between them must stay a tie.
@@ -69,12 +67,12 @@ class Noise:
 def _working_types(model: onnx.ModelProto) -> set[int]:
     """The float types that the model rounds to on its way."""
     types = set()
-    for node in graphs.all_nodes(model):
+    for node in protos.nodes(model):
         if node.op_type == "Cast":
             types.add(graphs.attribute(node, "to"))
         elif node.op_type in ("LayerNormalization", "RMSNormalization", "GroupNormalization"):
             types.add(graphs.attribute(node, "stash_type", TensorProto.FLOAT))
-    return types & set(_EPSILON)
+    return types & set(_STEP)
 
 
 def _weights(model: Stored) -> dict[str, Array]:
@@ -83,14 +81,14 @@ def _weights(model: Stored) -> dict[str, Array]:
     exact = {name for node in graphs.walk(graph.node) if node.op_type in _EXACT_READERS for name in node.input}
     found, room = {}, _MOST_WEIGHTS
     for name, tensor in sorted(graphs.constants(graph).items(), key=lambda item: math.prod(item[1].dims)):
-        if tensor.data_type in _EPSILON and name not in exact and (room := room - math.prod(tensor.dims)) >= 0:
+        if tensor.data_type in _STEP and name not in exact and (room := room - math.prod(tensor.dims)) >= 0:
             found[name] = model.array(tensor)
     return found
 
 
 def _as_inputs(model: Stored, weights: dict[str, Array]) -> Stored:
     """The model with these constants as inputs, so that one session serves every nudge."""
-    source, proto = model.proto.graph, graphs.copied(model.proto)
+    source, proto = model.proto.graph, protos.copied(model.proto)
     graph = proto.graph
     del graph.node[:], graph.initializer[:], graph.input[:]
     graph.node.extend(node for node in source.node if node.op_type != "Constant" or node.output[0] not in weights)

@@ -42,8 +42,11 @@ class Runner:
         except BackendError as error:
             return error
 
+    def refusal(self) -> BackendError | None:
+        return self._session if isinstance(self._session, BackendError) else None
+
     def loads(self) -> bool:
-        return not isinstance(self._session, BackendError)
+        return self.refusal() is None
 
     def load(self) -> Session:
         if isinstance(self._session, BackendError):

@@ -18,12 +18,14 @@ from onnx_rewrite.equivalence.runner import REFERENCE, Runner, Runners
 from onnx_rewrite.equivalence.sizes import Layout, Sizes, tensor_type
 from onnx_rewrite.equivalence.tolerance import has_values, is_rounded, is_text, tensors
 from onnx_rewrite.equivalence.uses import Uses
-from onnx_rewrite.equivalence.values import SPREADS, Caution, Recipe, made_up, switch_positions
+from onnx_rewrite.equivalence.values import SPREADS, USUAL_SPREADS, Caution, Recipe, made_up, switch_positions
 from onnx_rewrite.storage import Stored
 from onnx_rewrite.text import printable
 
 _LEAST_SAMPLES = 3
 _MOST_SAMPLES = 16
+_FEW_VALUES = 1_000
+_FEW_WEIGHTS = 200_000
 _MOST_VALUES = 1 << 28
 _INDEX_TYPES = (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
 _CAUTIONS: tuple[Caution, ...] = ("free", "positive", "bits", "ones", "zeros")
@@ -36,6 +38,9 @@ class Sample:
     runner: Runner
     #: Names the inputs in messages.
     label: str
+
+    def on(self, runner: Runner) -> Sample:
+        return Sample(self.feeds, runner(self.feeds), runner, self.label)
 
 
 class Sampler:
@@ -50,6 +55,7 @@ class Sampler:
         theirs = {value.name for value in graphs.feedable_inputs(other.proto)}
         shared = theirs & {value.name for value in graphs.feedable_inputs(model.proto)}
         self._defaults = [t for t in model.proto.graph.initializer if t.name in shared and math.prod(t.dims) <= 1 << 20]
+        self._is_small = graphs.weight_count(model.proto) <= _FEW_WEIGHTS
         self._accepted: list[Layout] = []
         self._caution: Caution = "free"
         self._has_more_sizes = True
@@ -98,15 +104,15 @@ class Sampler:
         self._check_feasible()
         samples: list[Sample] = []
         failures: list[BackendError] = []
-        combinations = math.prod(map(len, self._switches.values()))
-        least = min(_MOST_SAMPLES, max(_LEAST_SAMPLES, combinations))
         dull = set(range(len(runner.model.proto.graph.output)))
         unsettled = False
-        for turn, spread in enumerate(itertools.cycle(SPREADS)):
-            settled = len(samples) >= _LEAST_SAMPLES and not dull and not unsettled
-            if turn >= (least if settled else max(least, len(SPREADS))) or (
-                turn > bool(self._defaults) and not self._inputs
-            ):
+        usual, further = itertools.cycle(USUAL_SPREADS), [s for s in SPREADS if s not in USUAL_SPREADS]
+        for turn in range(_MOST_SAMPLES if self._inputs else 1 + bool(self._defaults)):
+            if turn >= _LEAST_SAMPLES and further and (dull or unsettled or len(samples) < _LEAST_SAMPLES):
+                spread = further.pop(0)
+            elif turn < _LEAST_SAMPLES or (samples and len(samples) < self._enough()):
+                spread = next(usual)
+            else:
                 break
             # A model that takes none of the first inputs gets a shorter search for the later ones.
             tries = self._tries // (10 if runner.backend is REFERENCE else 1) // (1 if len(failures) < 2 else 8)
@@ -123,6 +129,13 @@ class Sampler:
         if not samples:
             raise failures[0]
         return samples
+
+    def _enough(self) -> int:
+        """A sample for each way to set the switches, and more for a small model whose inputs hold few values."""
+        least = math.prod(map(len, self._switches.values()))
+        if self._is_small:
+            least = max(least, min(4 * _LEAST_SAMPLES, _FEW_VALUES // max(1, _count(self._accepted[0]))))
+        return least
 
     def _check_feasible(self) -> None:
         for value in self._inputs:

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 import onnx
 
-from onnx_rewrite.backends import BackendError, Feeds
+from onnx_rewrite.backends import BackendError, Feeds, protos
 from onnx_rewrite.equivalence import graphs
 from onnx_rewrite.equivalence.comparison import Comparison
+from onnx_rewrite.equivalence.loops import with_bounded_loops
 from onnx_rewrite.equivalence.results import Difference
-from onnx_rewrite.equivalence.runner import REFERENCE, Runners
+from onnx_rewrite.equivalence.runner import Runners
 from onnx_rewrite.equivalence.sampling import Sample, Sampler, run_given
 from onnx_rewrite.equivalence.taps import Taps
 from onnx_rewrite.equivalence.tolerance import Tolerance, is_rounded, tensors
@@ -134,7 +135,7 @@ def _without_nan(value: Any) -> Any:
 
 def _check(pair: _Pair, real: list[Feeds], findings: SiteFindings) -> None:
     site = pair.site
-    before, after = (Runners(graphs.with_bounded_loops(_typed(m, real))) for m in (pair.before, pair.after))
+    before, after = map(Runners, with_bounded_loops(_typed(pair.before, real), _typed(pair.after, real)))
     if not before.load():
         findings.unchecked["no backend runs the original op"].append(site.op)
         return
@@ -144,7 +145,7 @@ def _check(pair: _Pair, real: list[Feeds], findings: SiteFindings) -> None:
     for sample in _samples(before, after, real, comparison):
         comparison.add(sample)
         if not comparison.differences:
-            comparison.differences += _in_true_float16(comparison, after, sample, tolerance)
+            comparison.add_in_true_float16(sample)
         if comparison.differences:
             first = comparison.differences[0]
             findings.differences.append(Difference(str(site), f"{first.where} {first.what}"))
@@ -170,23 +171,9 @@ def _samples(before: Runners, after: Runners, real: list[Feeds], comparison: Com
             yield from Sampler(before.model, after.model, tries=80).draw(before)
 
 
-def _in_true_float16(comparison: Comparison, after: Runners, sample: Sample, tolerance: Tolerance) -> list[Difference]:
-    """The runtime computes float16 in float32, which hides an overflow that a device would meet."""
-    if not any(tensor.dtype == np.float16 for tensor in tensors([*sample.feeds.values(), *sample.outputs])):
-        return []
-    try:
-        got = after.reference(sample.feeds)
-    except BackendError:
-        return []
-    differences = comparison.compare(got, sample, replace(tolerance, slack=4))[1]
-    if comparison.overruled and sample.runner.backend is not REFERENCE:
-        return []  # the appeal has compared these very values
-    return [Difference(d.where, f"{d.what} in true float16 arithmetic, on {sample.label}") for d in differences]
-
-
 def _typed(model: Stored, real: list[Feeds]) -> Stored:
     """The model with a type for each input: that of its real value, or else float32."""
-    proto = graphs.copied(model.proto)
+    proto = protos.copied(model.proto)
     for value in proto.graph.input:
         if value.type.WhichOneof("value") in (None, "tensor_type") and not value.type.tensor_type.elem_type:
             seen = real[0].get(value.name) if real else None

@@ -54,9 +54,15 @@ class Sizes:
     def layouts(self) -> Iterator[Layout]:
         ranks = _RANKS if None in self._declared.values() else _RANKS[:1]
         seen = set()
-        for size in _LADDER + _RARE:
-            for rank in ranks:
-                for layout in self._around(size, rank):
+        # The unusual layouts get an early turn too, on a few small sizes.
+        for sizes, usual in (
+            (_LADDER[:3], True),
+            (_LADDER[:1], False),
+            (_LADDER + _RARE, True),
+            (_LADDER + _RARE, False),
+        ):
+            for size in sizes:
+                for layout in (layout for rank in ranks for layout in self._around(size, rank, usual)):
                     if (key := tuple(layout.shapes.values())) not in seen:
                         seen.add(key)
                         yield layout
@@ -66,7 +72,7 @@ class Sizes:
         dims = [""] * rank if dims is None else dims
         return [f"{name}[{axis}]" if dim in ("", "?", "None") else dim for axis, dim in enumerate(dims)]
 
-    def _around(self, size: int, rank: int) -> Iterator[Layout]:
+    def _around(self, size: int, rank: int, usual: bool) -> Iterator[Layout]:
         inputs = {name: self._named(name, rank) for name in self._declared}
         fixed = {
             dim: demanded
@@ -77,6 +83,8 @@ class Sizes:
         symbols = list(dict.fromkeys(dim for dims in inputs.values() for dim in dims if isinstance(dim, str)))
         free = [symbol for symbol in symbols if symbol not in fixed]
         leading = {dims[0] for dims in inputs.values() if len(dims) > 1}
+        if leading.intersection(free):  # a recurrent state is [layers, batch, width]
+            leading |= {d[1] for n, d in inputs.items() if len(d) == 3 and d[1] == f"{n}[1]" and d[0] not in symbols}
         long = [symbol for symbol in free if symbol not in leading and "batch" not in symbol.lower()]
         batch = 2 if size % 5 else 3
         step = 2 if size < 32 else 32
@@ -85,6 +93,7 @@ class Sizes:
         choices = [dict.fromkeys(free, batch) | {symbol: size + step * (i % 4) for i, symbol in enumerate(long)}]
         for rest in (batch, 1):
             choices.append(dict.fromkeys(free, rest) | dict.fromkeys(long, size))
+        common = len(choices)
         choices.append(dict.fromkeys(free, size))
         for symbol in free[:6]:
             choices += [dict.fromkeys(free, rest) | {symbol: size} for rest in (batch, 1)]
@@ -97,7 +106,7 @@ class Sizes:
             choices.append(dict.fromkeys(free, stated))
 
         least = sum(math.prod(fixed.get(d, 1) if isinstance(d, str) else d for d in dims) for dims in inputs.values())
-        for choice in choices:
+        for choice in choices[:common] if usual else choices[common:]:
             sizes = _with_sums(choice | fixed, free)
             shapes = {n: tuple(sizes[d] if isinstance(d, str) else d for d in dims) for n, dims in inputs.items()}
             if sum(map(math.prod, shapes.values())) <= max(_MOST_DYNAMIC_VALUES, 3 * least):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +30,8 @@ class Tolerance:
     bound: float = 0.0
     #: Whether noise in one element excuses an error in another, as in a deep net, where one flipped step spreads.
     pooled: bool = False
+    #: The share of an 8-bit tensor, and one value more, that may be off by one step whatever the noise.
+    flips: float = 0.0
 
 
 def is_rounded(dtype: np.dtype[Any]) -> bool:
@@ -65,6 +67,15 @@ def layout_mismatch(got: Sequence[Array], want: Sequence[Array], shapes: bool = 
     return None
 
 
+class _Spread(NamedTuple):
+    """A tensor of distances: its maximum and root mean square in tolerances, the latter as it is, and its nonzeros."""
+
+    largest: float
+    usual: float
+    absolute: float
+    moved: float
+
+
 class Gap:
     """The distance between two tensors of one shape and dtype, and what is allowed for it."""
 
@@ -72,6 +83,7 @@ class Gap:
         self._got, self._want, self._tolerance = got, want, tolerance
         self._error = _distance(got, want)
         self._noise: Array | None = None
+        self._runs: list[_Spread] = []
         self._rounded = is_rounded(want.dtype)
         values = np.zeros(want.size) if is_text(want) else np.nan_to_num(_real(want), posinf=0, neginf=0).ravel()
         self._values = values
@@ -97,42 +109,51 @@ class Gap:
         if nudged.shape == self._want.shape:
             moved = np.nan_to_num(_distance(nudged, self._want), posinf=0)
             self._noise = moved if self._noise is None else np.maximum(self._noise, moved)
+            self._runs.append(self._spread(moved))
 
     def is_closed(self) -> bool:
-        if not self._beyond().any():
+        if not (self._error > self._allowed).any():
             return True
-        if self._noise is None or not self._tolerance.pooled or not np.isfinite(self._error).all():
-            return False
-        unit = self._allowed if self._rounded else 1.0
-        error, noise = self._error / unit, self._noise / unit
+        may_flip = self._tolerance.flips and self._want.dtype.name in ("int8", "uint8") and self._error.max() == 1
+        if may_flip and self._error.sum() <= 1 + self._tolerance.flips * self._error.size:
+            return True
+        if not self._tolerance.pooled or not self._runs:
+            return not self._beyond().any()
+        error, noise = self._spread(self._error), _Spread(*map(max, zip(*self._runs)))
         if self._rounded:
-            return bool(error.max() <= 1 + 2 * noise.max() and _rms(error) <= 1 + 1.5 * _rms(noise))
-        return bool(error.max() <= 2 * noise.max() and np.count_nonzero(error) <= 2 * np.count_nonzero(noise))
+            return error.largest <= 1 + 2 * noise.largest and error.usual <= 1 + 1.5 * noise.usual
+        # A flipped index may land anywhere, but a quantised value only moves by steps.
+        return error.moved <= 2 * noise.moved and (self._want.itemsize > 1 or error.largest <= 2 * noise.largest)
 
     def is_telling(self) -> bool:
         """Whether a wrong result would have shown: not where noise or the absolute tolerance covers the values."""
         if not self._error.any():
             return True
-        if self._noise is not None and self.noise_share() > _DROWNING:
+        if self.noise_share() > _DROWNING:
             return False
         return self._largest > 100 * self._floor or self.relative < 1e-3
 
     def noise_share(self) -> float:
         """The measured noise as a share of the values' spread."""
-        if self._noise is None or not self._noise.any():
+        if not self._runs or not (noise := _Spread(*map(max, zip(*self._runs)))).moved:
             return 0.0
-        if not self._rounded and self._want.dtype.itemsize != 1:
-            return np.count_nonzero(self._noise) / self._noise.size
-        usual = np.abs(self._values) < _HUGE
-        spread = float(self._values[usual].std()) if usual.sum() > 1 else 0.0
-        return _rms(self._noise * usual) / (spread or self._largest or 1.0)
+        if not self._rounded and self._want.itemsize > 1:
+            return noise.moved / self._want.size
+        usual = self._values[np.abs(self._values) < _HUGE]
+        spread = float(usual.std()) if usual.size > 1 else 0.0
+        return noise.absolute / (spread or self._largest or 1.0)
 
     def __str__(self) -> str:
-        beyond = self._beyond()
+        beyond = self._beyond() if self._beyond().any() else self._error > self._allowed
         worst = int(np.argmax(np.where(beyond, self._error / np.where(self._rounded, self._allowed, 1), 0)))
         index = [int(i) for i in np.unravel_index(worst, self._want.shape)]
         values = f"is {self._got.flat[worst]!s}, not {self._want.flat[worst]!s}"
         return f"{values} at {index} ({beyond.sum():,} of {beyond.size:,} values differ)" if index else values
+
+    def _spread(self, distance: Array) -> _Spread:
+        scaled = distance / self._allowed if self._rounded else distance
+        absolute = _rms(np.where(np.abs(self._values) < _HUGE, distance, 0))
+        return _Spread(float(scaled.max(initial=0)), _rms(scaled), absolute, np.count_nonzero(distance))
 
     def _beyond(self) -> Array:
         noise = 0 if self._noise is None else self._noise * (2 if self._rounded else 1)
@@ -156,12 +177,12 @@ def _distance(a: Array, b: Array) -> Array:
 
 
 def _typical(sizes: Array) -> float:
-    """The mean of the distinct magnitudes, less the few largest, so that no mask or outlier sets the scale."""
+    """The mean of the distinct magnitudes, less those far above the rest, so that no mask sets the scale."""
     distinct = np.unique(sizes[:: sizes.size // 50_000 | 1])
     distinct = distinct[(distinct > 0) & (distinct < _HUGE)]
     if not distinct.size:
         return 0.0
-    return float(distinct[distinct <= 1e3 * distinct[(distinct.size - 1) // 2]].mean())
+    return float(distinct[distinct <= 1e3 * max(1.0, distinct[distinct.size // 20])].mean())
 
 
 def _rms(values: Array) -> float:

@@ -10,6 +10,7 @@ from functools import cached_property
 
 import onnx
 
+from onnx_rewrite.backends import protos
 from onnx_rewrite.equivalence import graphs
 from onnx_rewrite.equivalence.tolerance import is_text
 from onnx_rewrite.storage import Stored
@@ -23,13 +24,15 @@ _KEEPS_VALUES |= {"Expand", "Tile", "Split", "Gather", "ReduceMax", "ReduceMin"}
 _ARITHMETIC = {"Add", "Sub", "Mul", "Div"}
 _COMPARISONS = {"Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"}
 _INDEXERS = {"Gather", "GatherElements", "Scatter", "ScatterElements"}
-#: The operands that must be small and positive: sizes, counts, divisors, scales and variances.
+#: The operands that must be small and positive: sizes, counts, scales and variances.
 _POSITIVE = {
-    **dict.fromkeys(["Div", "Mod", "Pow", "BitShift", "Expand", "Tile", "TopK", "OneHot", "Upsample"], (1,)),
-    **dict.fromkeys(["QuantizeLinear", "DequantizeLinear", "Pad", "CenterCropPad"], (1,)),
-    **dict.fromkeys(["Loop", "ConstantOfShape", "Sqrt", "Log"], (0,)),
+    **dict.fromkeys(["BitShift", "Expand", "Tile", "TopK", "OneHot", "Upsample"], (1,)),
+    **dict.fromkeys(["QuantizeLinear", "DequantizeLinear", "CenterCropPad"], (1,)),
+    **dict.fromkeys(["Loop", "ConstantOfShape"], (0,)),
     **dict.fromkeys(["QLinearConv", "QLinearMatMul"], (1, 4, 6)),
     "Range": (1, 2),
+    "Col2Im": (1, 2),
+    "NonMaxSuppression": (2, 3),
     "Resize": (2, 3),
     "BatchNormalization": (4,),
     "Slice": (2, 4),
@@ -54,6 +57,9 @@ class Use:
     compared: list[float] = field(default_factory=list)
     positive: bool = False
     mask: bool = False
+    divisor: bool = False
+    exponent: bool = False
+    pads: bool = False
     axes: bool = False
     new_shape: bool = False
     #: The sizes that weights demand of its axes.
@@ -68,7 +74,7 @@ class Uses:
         self._functions = {(f.domain, f.name): f for f in model.proto.functions}
         #: The value that each parameter of a local function stands for, at some call.
         self._arguments: dict[str, str] = {}
-        for node in graphs.all_nodes(model.proto):
+        for node in protos.nodes(model.proto):
             for position, name in enumerate(node.input):
                 self._readers[name].append((node, position))
             for body in graphs.bodies(node):
@@ -133,6 +139,9 @@ class Uses:
             if other is not None and math.prod(other.dims) == 1 and not is_text(value := self._model.array(other)):
                 use.compared += [number for number in [value.item()] if math.isfinite(number)]
         use.positive |= position in _POSITIVE.get(op, ())
+        use.divisor |= op in ("Div", "Mod") and position == 1
+        use.exponent |= (op, position) == ("Pow", 1)
+        use.pads |= (op, position) == ("Pad", 1)
         use.axes |= position == _AXES.get(op, 1 if op.startswith("Reduce") else None)
         use.new_shape |= (op, position) == ("Reshape", 1)
 

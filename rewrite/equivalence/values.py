@@ -26,6 +26,8 @@ SPREADS: dict[str, Callable[[Array], Array]] = {
     "large and positive": lambda x: 100 * np.abs(x),
 }
 
+USUAL_SPREADS = ("normal", "wide", "small")
+
 #: What to give integers whose use is not known, from the most telling to the most often accepted.
 Caution = Literal["free", "positive", "bits", "ones", "zeros"]
 _RANGES = {"free": (-9, 9), "positive": (1, 3), "bits": (0, 1), "ones": (1, 1), "zeros": (0, 0)}
@@ -102,17 +104,25 @@ def _tensor(
         return np.ones(shape) if recipe.caution == "ones" and values.size <= 8 else values
     if use.length_of is not None:
         return rng.integers(1, size_of(use.length_of) + 1, shape)
+    if use.pads:
+        return rng.integers(0, {"free": 3, "zeros": 1}.get(recipe.caution, 2), shape)
     if use.axes:
         return np.arange(math.prod(shape)).reshape(shape)
     if use.new_shape and len(shape) == 1 and shape[0] > 1:
         return np.array([1] * (shape[0] - 1) + [-1])
-    low, high = _RANGES["positive" if use.positive and recipe.caution == "free" else recipe.caution]
-    if recipe.caution != "free" or use.positive:
-        return rng.integers(max(low, use.positive), max(high, use.positive) + 1, shape)
-    if dtype.itemsize == 1:  # images and quantised values fill their range
-        low, high = (0, 255) if dtype.kind == "u" else (-128, 127)
-    values = rng.integers(0 if dtype.kind == "u" else low, high + 1, shape)
-    return _with_compared(values, use.compared, rng)
+    return _integers(dtype, shape, use, recipe.caution, rng)
+
+
+def _integers(
+    dtype: np.dtype[Any], shape: tuple[int, ...], use: Use, caution: Caution, rng: np.random.Generator
+) -> Array:
+    low, high = _RANGES["positive" if caution == "free" and (use.positive or use.exponent) else caution]
+    if low < 0 and dtype.itemsize == 1:  # images and quantised values fill their range
+        low, high = -128, 255 if dtype.kind == "u" else 127
+    values = rng.integers(max(low, 0) if dtype.kind == "u" else low, high + 1, shape)
+    if low < 0:
+        values = _with_compared(values, use.compared, rng)
+    return np.where(values == 0, 1, values) if use.positive or use.divisor else values
 
 
 def _with_compared(values: Array, compared: list[float], rng: np.random.Generator) -> Array:

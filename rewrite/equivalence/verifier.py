@@ -15,12 +15,14 @@ from onnx_rewrite.equivalence.branches import Branches
 from onnx_rewrite.equivalence.comparison import Comparison
 from onnx_rewrite.equivalence.given import Inputs, read_inputs
 from onnx_rewrite.equivalence.interface import interface_differences
+from onnx_rewrite.equivalence.loops import with_bounded_loops
+from onnx_rewrite.equivalence.quantised import differences_between_quantisers
 from onnx_rewrite.equivalence.results import Difference, Status, Verification
 from onnx_rewrite.equivalence.runner import REFERENCE, Runners, brief
 from onnx_rewrite.equivalence.sampling import Sample, Sampler, run_given
 from onnx_rewrite.equivalence.sites import Site, SiteFindings, check_sites
 from onnx_rewrite.equivalence.taps import Taps
-from onnx_rewrite.equivalence.tolerance import Tolerance, has_values, tensors
+from onnx_rewrite.equivalence.tolerance import Tolerance, has_values, is_text, tensors
 from onnx_rewrite.errors import UsageError
 from onnx_rewrite.progress import Progress, silent
 from onnx_rewrite.storage import Stored
@@ -47,7 +49,7 @@ def verify(
     with np.errstate(all="ignore"):
         given = None if inputs is None else read_inputs(inputs, before.proto, after.proto)
         if given is None:
-            before, after = graphs.with_bounded_loops(before), graphs.with_bounded_loops(after)
+            before, after = with_bounded_loops(before, after)
         original, result = Runners(before), Runners(after)
         progress("running the original")
         try:
@@ -64,6 +66,9 @@ def verify(
             whole.add(sample)
             if whole.differences:
                 break
+        if not sites and not whole.differences and (whole.noise or whole.drowned):
+            progress("comparing layer by layer")
+            whole.differences += differences_between_quantisers(samples[:_TAPPED_SAMPLES], after, _whole_tolerance(()))
     status: Status = "partly checked" if whole.confirmed or whole.random.values or found.checked else "not checked"
     if whole.names and whole.confirmed.issuperset(whole.names):
         status = "verified"
@@ -87,12 +92,19 @@ def _samples(runners: Runners, other: Stored, given: list[Feeds] | None) -> tupl
         names = [value.name for value in model.proto.graph.output]
         if blank := [n for i, n in enumerate(names) if not any(has_values(s.outputs[i]) for s in samples)]:
             notes.append(f"on the given inputs {listed(blank)} had no finite value, so made-up inputs were tried too")
-            if graphs.with_bounded_loops(model).proto == model.proto:
+            if with_bounded_loops(model, other)[0] is model:
                 with suppress(BackendError):
                     samples += Sampler(model, other).draw(runners, branches.watch)
+    outputs = model.proto.graph.output
+    if flat := [v.name for i, v in enumerate(outputs) if all(_is_zero(sample.outputs[i]) for sample in samples)]:
+        notes.append(f"{listed(flat)} was zero on every sample, which is weak evidence")
     if untaken := branches.untaken():
         notes.append(f"no sample took {listed(untaken)}")
     return samples, notes
+
+
+def _is_zero(output: object) -> bool:
+    return has_values(output) and not any(is_text(tensor) or (tensor != 0).any() for tensor in tensors(output))
 
 
 def _without_original(
@@ -113,19 +125,18 @@ def _without_original(
         reason = f"the original cannot run ({brief(cause)})"
     notes, differences, samples = [f"the outputs were not compared: {reason}"], [], []
     progress("running the result")
-    try:
-        samples = _samples(result, original.model, given)[0]
-        notes.append(f"the result loads and runs on {samples[0].runner.backend.name}")
-        if not any(has_values(sample.outputs) for sample in samples):
-            notes[-1] += ", but gave no finite value"
-    except BackendError as error:
-        is_standard = not graphs.foreign_ops(result.model.proto)
-        if foreign and is_standard and not result.runtime.loads() and not error.unsupported:
-            differences.append(Difference("the result", f"is not a valid model: {brief(error)}"))
-        elif result.load():
-            notes.append(f"the result loads, but did not run: {brief(error)}")
-        else:
-            notes.append(f"the result cannot run either{f': {brief(error)}' if is_standard else ''}")
+    is_standard = not graphs.foreign_ops(result.model.proto)
+    # An original with no foreign op may be invalid itself, and the result is not to blame for that.
+    if foreign and is_standard and (refusal := result.runtime.refusal()) and not refusal.unsupported:
+        differences.append(Difference("the result", f"is not a valid model: {brief(refusal)}"))
+    else:
+        try:
+            samples = _samples(result, original.model, given)[0]
+            blank = "" if any(has_values(sample.outputs) for sample in samples) else ", but gave no finite value"
+            notes.append(f"the result loads and runs on {samples[0].runner.backend.name}{blank}")
+        except BackendError as error:
+            outcome = "loads, but did not run" if result.load() else "cannot run either"
+            notes.append(f"the result {outcome}" + (f": {brief(error)}" if is_standard else ""))
     found = check_sites(sites, original.model, Taps(samples[:_TAPPED_SAMPLES]), progress)
     status: Status = "partly checked" if samples or found.checked else "not checked"
     return _with_sites(Verification(status, notes=(*notes, *_overruled_notes(found, None))), found, differences)
@@ -149,8 +160,7 @@ def _whole_tolerance(sites: Sequence[Site]) -> Tolerance:
 
 
 def _size(model: Stored, samples: Sequence[Sample]) -> int:
-    weights = sum(math.prod(tensor.dims) for tensor in graphs.constants(model.proto.graph).values())
-    return weights + sum(tensor.size for tensor in tensors(list(samples[0].feeds.values())))
+    return graphs.weight_count(model.proto) + sum(tensor.size for tensor in tensors(list(samples[0].feeds.values())))
 
 
 def _evidence_notes(whole: Comparison) -> Iterator[str]:
