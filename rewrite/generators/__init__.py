@@ -8,6 +8,9 @@ loaded on first use:
         shape = node.shape(min_rank=1)
         node.tensor(shape)
         node.tensor(shape[-1:])
+
+Operands follow in the order in which they are drawn. `Draft` has the rest of the vocabulary: `attribute` and `flag`,
+`optional` and `parameter` inputs, `operand` for computed data, and `output` and `returns` for the results.
 """
 
 from onnx_rewrite.generators.draft import Draft

@@ -48,4 +48,6 @@ class Dimensions(Tape):
         shape = self.shape(min_rank, max_rank)
         first = self.pick(shape, self.broadcast_to(shape))
         parts = [first, *(self.broadcast_to(shape) for _ in range(count - 1))]
+        if self.chance(0.2):  # As in an outer product, each spans axes that the others lack.
+            parts = [[size if axis % count == part else 1 for axis, size in enumerate(shape)] for part in range(count)]
         return [[1] * (min_rank - len(part)) + part for part in parts]

@@ -37,6 +37,15 @@ class Wishes:
     finite: bool = False
 
 
+@dataclass(frozen=True, eq=False)
+class Version:
+    """A version of an op, with the opsets to draw it at and the shares of its dtypes."""
+
+    signature: Signature
+    opsets: Sequence[int]
+    dtypes: Mapping[str, float]
+
+
 @dataclass
 class Operand:
     value: Array
@@ -47,16 +56,14 @@ class Operand:
 class Draft(Dimensions):
     """`dtype`, `opset` and `version` (the opset that last changed the op) are drawn already."""
 
-    def __init__(
-        self, data: bytes, op_type: str, versions: Mapping[Signature, float],
-        dtypes: Mapping[Signature, Mapping[str, float]], opsets: Mapping[Signature, Sequence[int]], wishes: Wishes,
-    ) -> None:  # fmt: skip
+    def __init__(self, data: bytes, op_type: str, versions: Mapping[Version, float], wishes: Wishes) -> None:
         super().__init__(data)
         self.op_type, self.wishes = op_type, wishes
-        self.signature = self.weighted(versions)
+        version = self.weighted(versions)
+        self.signature = version.signature
         self.version = self.signature.opsets.start
-        self.opset = self.pick(*opsets[self.signature])
-        self.dtype = self.weighted(dtypes[self.signature])
+        self.opset = self.pick(*version.opsets)
+        self.dtype = self.weighted(version.dtypes)
         self.types = {self.signature.main_type: self.dtype}
         self.values = Values(self, finite=wishes.finite)
         self.symbolic = self.weighted({"none": 13, "first": 3, "some": 2, "all": 2})
@@ -110,7 +117,7 @@ class Draft(Dimensions):
         return self.has(name) and (vary is None or name in vary or name in self.wishes.attributes)
 
     def flag(self, name: str, default: int = 0) -> bool:
-        return bool(self.attribute(name, 1 - default, 1, 0, default=default))
+        return bool(self.attribute(name, 1 - default, default, default=default))
 
     def axis(self, rank: int, *, negative_since: int = 11) -> int:
         axis, negative = self.integer(0, rank - 1), self.chance(0.4)

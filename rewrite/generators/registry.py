@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from numpy.typing import DTypeLike
 
 from onnx_rewrite.generators import families
-from onnx_rewrite.generators.draft import DTYPES, FLOATS, Draft, Wishes
+from onnx_rewrite.generators.draft import DTYPES, FLOATS, Draft, Version, Wishes
 from onnx_rewrite.generators.example import Example, assemble
 from onnx_rewrite.generators.signature import Signature, signatures
 from onnx_rewrite.generators.tape import tapes
@@ -81,16 +81,15 @@ def examples(
     fixed = {name for name, value in wishes.attributes.items() if value is not None}
     wanted = None if dtypes is None else [name_of(dtype) for dtype in dtypes]
     known = _signatures(op)
-    types = {version: _dtype_shares(version, generator, wanted) for version in known}
-    spans = {version: _opset_choices(version, generator.opsets, opsets) for version in known}
-    versions = {
-        version: _share(version, newest=version is known[-1])
-        for version in sorted(known, key=lambda version: (17 not in version.opsets, -version.opsets.start))
-        if types[version] and spans[version] and (version.open or fixed <= set(version.attributes))
-    }
+    versions = {}
+    for signature in sorted(known, key=lambda signature: (17 not in signature.opsets, -signature.opsets.start)):
+        spans = _opset_choices(signature, generator.opsets, opsets)
+        shares = _dtype_shares(signature, generator, wanted)
+        if spans and shares and (signature.open or fixed <= set(signature.attributes)):
+            versions[Version(signature, spans, shares)] = _share(signature, newest=signature is known[-1])
 
     def draw(data: bytes) -> Example:
-        draft = Draft(data, op_type, versions, types, spans, wishes)
+        draft = Draft(data, op_type, versions, wishes)
         generator.describe(draft)
         return assemble(draft, domain)
 

@@ -26,7 +26,7 @@ class Attribute:
     default: Any = None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Signature:
     """Without a schema it is `open`: it takes any operands and attributes."""
 
@@ -72,13 +72,17 @@ def _signature(schema: OpSchema, end: int) -> Signature:
     )
     allowed = {constraint.type_param_str: constraint.allowed_type_strs for constraint in schema.type_constraints}
     dtypes = {f.type: tuple(dict.fromkeys(map(_element, allowed.get(f.type, [f.type])))) for f in inputs + outputs}
-    attributes = {name: Attribute(int(a.type), a.required, _default(a)) for name, a in schema.attributes.items()}
+    attributes = {name: Attribute(_kind(a), a.required, _default(a)) for name, a in schema.attributes.items()}
     return Signature(range(schema.since_version, end), inputs, outputs, attributes, dtypes)
 
 
 def _element(type_string: str) -> str:
     """`seq(tensor(float))` gives `float32`."""
     return dtype_of(onnx.TensorProto.DataType.Value(type_string.rstrip(")").rpartition("(")[2].upper()))
+
+
+def _kind(attribute: OpSchema.Attribute) -> int:
+    return onnx.AttributeProto.AttributeType.Value(attribute.type.name)
 
 
 def _default(attribute: OpSchema.Attribute) -> Any:

@@ -26,7 +26,7 @@ def shapes(min_rank: int = 0, max_rank: int = 4, *, empty: bool = True) -> st.Se
 
 def broadcastable(count: int, min_rank: int = 0, max_rank: int = 4) -> st.SearchStrategy[list[tuple[int, ...]]]:
     """Lists of `count` shapes that broadcast together."""
-    return tapes(3 + max_rank + 3 * count).map(
+    return tapes(4 + max_rank + 3 * count).map(
         lambda data: [_plain(shape) for shape in Dimensions(data).broadcastable(count, min_rank, max_rank)]
     )
 

@@ -29,6 +29,8 @@ REGIMES = {
 }
 _TAME = ("whole", "halves", "plain", "unit")
 _POOL = 8191
+_finfo: Any = ml_dtypes.finfo
+_iinfo: Any = ml_dtypes.iinfo
 
 
 def is_float(dtype: DTypeLike) -> bool:
@@ -39,16 +41,20 @@ def is_integer(dtype: DTypeLike) -> bool:
     return "int" in name_of(dtype)
 
 
-@cache
 def name_of(dtype: DTypeLike) -> str:
-    return np.dtype(dtype).name
+    return _name(np.dtype(dtype))
+
+
+@cache
+def _name(dtype: np.dtype[Any]) -> str:
+    return dtype.name  # NumPy works this out afresh each time, which takes longer than filling a small tensor.
 
 
 def limits(dtype: DTypeLike) -> tuple[Any, Any]:
     """The lowest and the highest finite value."""
     if is_float(dtype):
-        return float(ml_dtypes.finfo(dtype).min), float(ml_dtypes.finfo(dtype).max)
-    return (int(ml_dtypes.iinfo(dtype).min), int(ml_dtypes.iinfo(dtype).max)) if is_integer(dtype) else (0, 1)
+        return float(_finfo(dtype).min), float(_finfo(dtype).max)
+    return (int(_iinfo(dtype).min), int(_iinfo(dtype).max)) if is_integer(dtype) else (0, 1)
 
 
 def without_nan(values: Array) -> Array:
@@ -111,7 +117,7 @@ def _pool(regime: str, dtype: str) -> Array:
 
 
 def _floats(regime: str, dtype: str, rng: np.random.Generator) -> Array:
-    info = ml_dtypes.finfo(dtype)
+    info = _finfo(dtype)
     top, tiny, eps = float(info.max), float(info.tiny), float(info.eps)
     plain = np.round(rng.normal(0, 2, _POOL), 3)
 

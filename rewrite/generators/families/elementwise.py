@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from onnx_rewrite.generators.dimensions import Shape
@@ -10,7 +12,7 @@ from onnx_rewrite.generators.registry import generates
 from onnx_rewrite.generators.values import Array, is_float, is_integer, limits, without_nan
 
 #: Maps into the domain. They apply to most examples; the others give NaN, as IEEE 754 defines.
-_INTO_DOMAIN = {
+_INTO_DOMAIN: dict[str, Callable[[Array], Array]] = {
     **dict.fromkeys(["Log", "Log1p", "Sqrt"], np.abs),
     **dict.fromkeys(["Acos", "Asin", "Atanh"], lambda x: np.where(np.abs(x) > 1, 1 / x, x)),
     "Acosh": lambda x: 1 + np.abs(x),
@@ -142,7 +144,9 @@ def bit_shift(node: Draft) -> None:
     node.attribute("direction", "LEFT", "RIGHT")
     first, second = _pair(node)
     bits = 8 * node.tensor(first).itemsize
-    node.operand(node.values.integers(second, 0, node.pick(3, bits - 1)), dims=second)
+    beyond = node.chance(0.25) and node.version >= 28  # Earlier opsets leave such shifts undefined.
+    low, high = (-2 if node.dtype.startswith("int") else 0, bits + 8) if beyond else (0, node.pick(3, bits - 1))
+    node.operand(node.values.integers(second, low, high), dims=second)
 
 
 @generates("Max", "Mean", "Min", "Sum")

@@ -12,6 +12,8 @@ from onnx_rewrite.generators.draft import DTYPES, Draft
 from onnx_rewrite.generators.registry import generates
 from onnx_rewrite.generators.values import Array, without_nan
 
+_COUNTS = ("int64", "int32", "float32")
+
 
 def _signed(node: Draft, indices: Array, sizes: Any) -> Array:
     """The same places, in some examples counted from the end."""
@@ -97,15 +99,13 @@ def tensor_scatter(node: Draft) -> None:
         node.operand(node.values.integers(shape[:1], 0, last), dims=shape[:1])
 
 
-@generates("OneHot", dtypes=("int64", "int32", "float32"))
+@generates("OneHot", dtypes=_COUNTS)
 def one_hot(node: Draft) -> None:
     shape, depth = node.shape(1, 3), node.dim()
     node.axis_attribute(len(shape) + 1)
     low, high = (-depth - 1, depth) if node.version >= 11 else (0, depth - 1)  # Out of range, a row is all "off".
     node.operand(node.values.integers(shape, low, high), dims=shape)
-    node.parameter(
-        "depth", node.pick(depth, depth, depth, [depth]), dtype=node.type_of(among=("int64", "int32", "float32"))
-    )
+    node.parameter("depth", node.pick(depth, depth, depth, [depth]), dtype=node.type_of(among=_COUNTS))
     dtype = node.weighted(DTYPES)
     node.parameter("values", node.pick([0, 1], node.values.array(dtype, [2])), dtype=dtype)
 

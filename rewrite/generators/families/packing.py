@@ -55,7 +55,7 @@ def _packed(codes: Array, radix: int, group: int, dtype: str) -> Array:
 @cache
 def _formats() -> dict[str, tuple[int, int]]:
     """The elements and bytes in a block of each format, from the table in the op's documentation."""
-    rows = _FORMAT_ROW.findall(onnx.defs.get_schema("DequantizePacked").doc)
+    rows = _FORMAT_ROW.findall(onnx.defs.get_schema("DequantizePacked").doc or "")
     return {name: (int(elements), int(size)) for name, elements, size in rows}
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from math import prod
+
 import numpy as np
 
 from onnx_rewrite.generators.draft import FLOATS, Draft
@@ -16,8 +18,9 @@ def reduce(node: Draft) -> None:
     # The mean of nothing is undefined, and so was its maximum before opset 18.
     shape = node.shape(empty=node.op_type != "ReduceMean" and not (selects and node.version < 18))
     fix = np.abs if node.op_type == "ReduceLogSum" and not node.chance(0.2) else None
-    if is_integer(node.dtype) and node.op_type == "ReduceProd":  # Few enough factors above 1 not to overflow.
-        node.tensor(shape, tame=True, fix=lambda x: np.where(np.arange(x.size).reshape(x.shape) < 8, x, x | 1 == x))
+    if is_integer(node.dtype) and node.op_type == "ReduceProd":
+        few = np.arange(prod(shape)).reshape(shape) < 8  # More factors could overflow.
+        node.tensor(shape, tame=True, fix=lambda x: np.where(few, x, 1))
     else:
         node.tensor(shape, tame=is_integer(node.dtype) and not selects, fix=fix)
     node.flag("keepdims", 1)
