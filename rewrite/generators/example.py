@@ -12,7 +12,6 @@ from onnx import helper, numpy_helper
 
 from onnx_rewrite.generators.dimensions import Dim
 from onnx_rewrite.generators.draft import Draft
-from onnx_rewrite.generators.signature import Attribute
 from onnx_rewrite.generators.values import Array
 
 SUBJECT = "subject"
@@ -71,7 +70,8 @@ def _subject(draft: Draft, domain: str) -> onnx.NodeProto:
         inputs.pop()
     node = helper.make_node(draft.op_type, inputs, draft.outputs, SUBJECT, domain=domain or None)
     for name, value in draft.attributes.items():
-        kind: Any = draft.signature.attributes.get(name, Attribute()).type
+        formal: Any = draft.signature.attributes.get(name)
+        kind = formal.type.value if formal else None
         if kind == onnx.AttributeProto.FLOAT:
             value = float(value)
         node.attribute.append(helper.make_attribute(name, value, attr_type=kind))

@@ -21,7 +21,7 @@ class Formal:
 
 @dataclass(frozen=True)
 class Attribute:
-    type: int | None = None
+    type: OpSchema.AttrType | None = None
     required: bool = False
     default: Any = None
 
@@ -72,17 +72,13 @@ def _signature(schema: OpSchema, end: int) -> Signature:
     )
     allowed = {constraint.type_param_str: constraint.allowed_type_strs for constraint in schema.type_constraints}
     dtypes = {f.type: tuple(dict.fromkeys(map(_element, allowed.get(f.type, [f.type])))) for f in inputs + outputs}
-    attributes = {name: Attribute(_kind(a), a.required, _default(a)) for name, a in schema.attributes.items()}
+    attributes = {name: Attribute(a.type, a.required, _default(a)) for name, a in schema.attributes.items()}
     return Signature(range(schema.since_version, end), inputs, outputs, attributes, dtypes)
 
 
 def _element(type_string: str) -> str:
     """`seq(tensor(float))` gives `float32`."""
     return dtype_of(onnx.TensorProto.DataType.Value(type_string.rstrip(")").rpartition("(")[2].upper()))
-
-
-def _kind(attribute: OpSchema.Attribute) -> int:
-    return onnx.AttributeProto.AttributeType.Value(attribute.type.name)
 
 
 def _default(attribute: OpSchema.Attribute) -> Any:
