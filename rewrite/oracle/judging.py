@@ -157,7 +157,7 @@ def _precision(original: Original, rewritten: _Rewritten) -> tuple[float, float]
 def _bound_to_float32(evaluators: Sequence[Evaluator | None]) -> bool:
     """Whether a node works in float32 whatever its dtype, or has an attribute that was rounded to float32."""
     for step in (step for evaluator in evaluators if evaluator for step in evaluator.graph.all_steps()):
-        if "stash_type" in step.attributes or traits.NORMWISE.get(step.op):
+        if step.attributes.keys() & {"stash_type", "softmax_precision"} or traits.NORMWISE.get(step.op):
             return True
         values = (x for value in step.attributes.values() for x in (value if isinstance(value, list) else [value]))
         if any(isinstance(x, float) and float(np.float16(x)) != x for x in values):

@@ -72,6 +72,8 @@ class Nudge:
             elif blends and (is_real(x) or i == 0):
                 moved[i] = self.moved(x, _largest(x))
         (result,) = step(moved, True)
+        if blends and step.op != "Det":  # An element that is zero by symmetry stays so whatever the inputs do.
+            result = self.moved(result, _largest(result))
         if blends and not is_real(inputs[0]):  # The standard does not say how a blend of integers is rounded.
             result = np.ceil(result) if self._unit > 0 else np.floor(result)
         return [result]

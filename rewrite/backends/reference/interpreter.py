@@ -13,6 +13,7 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, SparseTensor
 
 from onnx_rewrite.backends.protos import STANDARD, opset_of
 from onnx_rewrite.backends.reference import (  # noqa: F401
+    attention,
     control,
     elementwise,
     layout,
@@ -22,6 +23,7 @@ from onnx_rewrite.backends.reference import (  # noqa: F401
     recurrent,
     reductions,
     resize,
+    sampling,
     windows,
 )
 from onnx_rewrite.backends.reference.registry import HALVES, KERNELS, Array, Kernel, is_real
@@ -35,7 +37,9 @@ _TYPED = frozenset(
     | {"QuantizeLinear", "DequantizeLinear", "DequantizePacked", "Pack", "Unpack", "Range", "If", "Loop", "Scan"}
     | {"Optional", "OptionalGetElement", "SequenceConstruct", "SequenceInsert", "SequenceMap", "SplitToSequence"}
 )
-_MOVES = frozenset({"Identity", "Reshape", "Transpose", "Concat", "Slice", "Gather", "Expand", "Shape", "Where"})
+_MOVES = frozenset(
+    {"Identity", "Split", "Reshape", "Transpose", "Concat", "Slice", "Gather", "Expand", "Shape", "Where"}
+)
 #: Attributes of early opsets that change no result, or say what the shapes and the outputs already say.
 _REDUNDANT = frozenset({"consumed_inputs", "output_sequence", "is_test"})
 
@@ -67,12 +71,10 @@ class Step:
         if self.op in _TYPED or (not exact and self.op in _MOVES):
             return self._compute(inputs, exact, bodies)
         results = self._compute([_widened(value, exact) for value in inputs], exact, bodies)
-        for index, (result, source) in enumerate(zip(results, self._schema.dtype_sources, strict=False)):
-            like = inputs[source] if source is not None and source < len(inputs) else None
-            if isinstance(like, np.ndarray) and isinstance(result, np.ndarray) and like.dtype.kind not in "OU":
+        for index, (result, sources) in enumerate(zip(results, self._schema.dtype_sources, strict=False)):
+            like = next((inputs[i] for i in sources if i < len(inputs) and inputs[i] is not None), None)
+            if isinstance(like, np.ndarray) and isinstance(result, np.ndarray) and result.dtype.kind not in "OUb":
                 results[index] = result.astype(np.float64 if exact and is_real(like) else like.dtype, copy=False)
-        if not exact and self._schema.variadic_output and is_real(inputs[0]):
-            return [result.astype(inputs[0].dtype, copy=False) for result in results]
         return results
 
     def _compute(self, inputs: list[Any], exact: bool, bodies: dict[str, Any]) -> list[Any]:
@@ -163,8 +165,7 @@ class Body:
 class _Schema:
     version: int
     defaults: dict[str, Any]
-    dtype_sources: Sequence[int | None]  # For each output, an input that has its dtype.
-    variadic_output: bool
+    dtype_sources: Sequence[Sequence[int]]  # For each output, the inputs that may give it its dtype, best first.
 
 
 @cache
@@ -174,11 +175,16 @@ def _schema(op: str, opset: int, domain: str) -> _Schema:
     schema = defs.get_schema(op, opset, domain)
     attributes = {name: a.default_value for name, a in schema.attributes.items() if name not in _REDUNDANT}
     types = [value.type_str for value in schema.inputs]
+
+    def sources(type_str: str) -> list[int]:
+        alike = [i for i, other in enumerate(types) if other == type_str]
+        optional = defs.OpSchema.FormalParameterOption.Optional
+        return [*alike, 0] if alike and all(schema.inputs[i].option == optional for i in alike) else alike
+
     return _Schema(
         schema.since_version,
         {name: _value(default, {}) for name, default in attributes.items() if default.type},
-        [types.index(value.type_str) if value.type_str in types else None for value in schema.outputs],
-        op == "Split",
+        [sources(value.type_str) for value in schema.outputs],
     )
 
 

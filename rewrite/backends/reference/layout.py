@@ -160,3 +160,19 @@ def gather_elements(data: Array, indices: Array, axis: int) -> Any:
     index = list(np.indices(indices.shape))
     index[axis] = indices
     return data[*index]
+
+
+@kernel("OneHot")
+def one_hot(indices: Array, depth: Array, values: Array, axis: int, version: int) -> Array:
+    (count,), indices = integers(depth), indices.astype(np.int64)
+    if version >= 11:
+        indices = np.where(indices < 0, indices + count, indices)
+    return np.moveaxis(values[(indices[..., None] == np.arange(count)).astype(np.intp)], -1, axis)
+
+
+@kernel("SequenceInsert")
+def sequence_insert(sequence: list[Array], x: Array, position: Array | None = None) -> list[Array]:
+    at = len(sequence) if position is None else position.item()
+    if abs(at) > len(sequence):
+        raise ValueError(f"a sequence of {len(sequence)} tensors has no position {at}")
+    return [*sequence[:at], x, *sequence[at:]]

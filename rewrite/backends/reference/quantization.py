@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import ml_dtypes
@@ -9,6 +10,7 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from onnx_rewrite.backends.reference.registry import Array, along, kernel
+from onnx_rewrite.backends.reference.windows import conv
 
 _FLOAT8 = {TensorProto.FLOAT8E4M3FN, TensorProto.FLOAT8E4M3FNUZ, TensorProto.FLOAT8E5M2, TensorProto.FLOAT8E5M2FNUZ}
 
@@ -58,10 +60,14 @@ def quantize_linear(
     if zero_point is None:
         zero_point = np.zeros((), helper.tensor_dtype_to_np_dtype(output_dtype or TensorProto.UINT8))
     offset = _spread(zero_point, x, axis, block_size).astype(np.float64)
-    if "int" not in zero_point.dtype.name:
-        return cast(np.asarray(y + offset), helper.np_dtype_to_tensor_dtype(zero_point.dtype), saturate)
-    limits = ml_dtypes.iinfo(zero_point.dtype)
-    return np.clip(np.rint(y) + offset, limits.min, limits.max).astype(np.int32).astype(zero_point.dtype)
+    return _quantized(y, offset, zero_point.dtype, saturate)
+
+
+def _quantized(y: Array, offset: Array, dtype: np.dtype[Any], saturate: int = 1) -> Any:
+    if "int" not in dtype.name:
+        return cast(np.asarray(y + offset), helper.np_dtype_to_tensor_dtype(dtype), saturate)
+    limits = ml_dtypes.iinfo(dtype)
+    return np.clip(np.rint(y) + offset, limits.min, limits.max).astype(np.int32).astype(dtype)
 
 
 @kernel("DequantizeLinear")
@@ -72,3 +78,51 @@ def dequantize_linear(
     offset = 0 if zero_point is None else _spread(zero_point, x, axis, block_size).astype(np.float64)
     y = (x.astype(np.float64) - offset) * _spread(scale, x, axis, block_size).astype(np.float64)
     return y if exact else y.astype(helper.tensor_dtype_to_np_dtype(output_dtype) if output_dtype else scale.dtype)
+
+
+def _centered(x: Array, zero_point: Array | None, axis: int) -> Any:
+    """In float64, which holds every sum of these products exactly."""
+    return x.astype(np.float64) - (0 if zero_point is None else _per(zero_point, x, axis).astype(np.float64))
+
+
+def _per(parameter: Array, x: Array, axis: int) -> Array:
+    return parameter if parameter.ndim > 1 else _spread(parameter, x, axis, 0)
+
+
+@kernel("MatMulInteger")
+def matmul_integer(a: Array, b: Array, a_zero_point: Array | None = None, b_zero_point: Array | None = None) -> Any:
+    return (_centered(a, a_zero_point, -2) @ _centered(b, b_zero_point, -1)).astype(np.int64).astype(np.int32)
+
+
+@kernel("QLinearMatMul")
+def qlinear_matmul(
+    a: Array, a_scale: Array, a_zero: Array, b: Array, b_scale: Array, b_zero: Array, y_scale: Array, y_zero: Array
+) -> Any:
+    scale = _per(a_scale, a, -2) * _per(b_scale, b, -1)
+    y = np.asarray(_centered(a, a_zero, -2) @ _centered(b, b_zero, -1)).astype(scale.dtype)
+    return _quantized(y * (scale / _per(y_scale, y, -2)), _per(y_zero, y, -2).astype(np.float64), y_zero.dtype)
+
+
+@kernel("ConvInteger")
+def conv_integer(
+    x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None, *, auto_pad: str, group: int,
+    kernel_shape: Sequence[int] = (), strides: Sequence[int] = (), dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+) -> Any:  # fmt: skip
+    x, w = _centered(x, x_zero, 1), _centered(w, w_zero, 0)
+    y = conv(
+        x, w, auto_pad=auto_pad, group=group, kernel_shape=kernel_shape, strides=strides, dilations=dilations, pads=pads
+    )
+    return y.astype(np.int64).astype(np.int32)
+
+
+@kernel("QLinearConv")
+def qlinear_conv(
+    x: Array, x_scale: Array, x_zero: Array, w: Array, w_scale: Array, w_zero: Array, y_scale: Array, y_zero: Array,
+    bias: Array | None = None, *, auto_pad: str, group: int, kernel_shape: Sequence[int] = (),
+    strides: Sequence[int] = (), dilations: Sequence[int] = (), pads: Sequence[int] = (),
+) -> Any:  # fmt: skip
+    x, w = _centered(x, x_zero, 1), _centered(w, w_zero, 0)
+    y = conv(x, w, bias, auto_pad=auto_pad, group=group, strides=strides, dilations=dilations, pads=pads)
+    scale = _per(x_scale, y, 1) * _per(w_scale, y, 1) / _per(y_scale, y, 1)
+    return _quantized(y.astype(scale.dtype) * scale, _per(y_zero, y, 1), y_zero.dtype)

@@ -70,7 +70,7 @@ def global_lp_pool(x: Array, p: float) -> Any:
     return total(np.abs(x) ** p, tuple(range(2, x.ndim))) ** (1 / p)
 
 
-def _softmax(x: Array, axis: int) -> Any:
+def softmax(x: Array, axis: int) -> Any:
     weights = np.exp(x - _max(x, (axis,)))
     return weights / total(weights, (axis,))
 
@@ -97,7 +97,7 @@ def _along_axis(function: Kernel) -> Kernel:
     return run
 
 
-KERNELS.update(Softmax=_along_axis(_softmax), LogSoftmax=_along_axis(_log_softmax), Hardmax=_along_axis(_hardmax))
+KERNELS.update(Softmax=_along_axis(softmax), LogSoftmax=_along_axis(_log_softmax), Hardmax=_along_axis(_hardmax))
 
 
 @kernel("TopK")

@@ -50,8 +50,8 @@ def _nearest(at: Array, nearest_mode: str) -> Any:
     return below + (at - below >= 0.5 if nearest_mode == "round_prefer_ceil" else up[nearest_mode])
 
 
-def _weights(distance: Array, mode: str, a: float) -> Any:
-    if mode != "cubic":
+def tap_weights(distance: Array, cubic: bool, a: float = -0.75) -> Any:
+    if not cubic:
         return np.maximum(1 - distance, 0)
     near = ((a + 2) * distance - (a + 3)) * distance**2 + 1
     return np.where(distance <= 1, near, np.where(distance < 2, a * (distance - 1) * (distance - 2) ** 2, 0))
@@ -96,7 +96,7 @@ def resize(
         squeeze = min(float(plan.scale), 1) if antialias else 1
         reach = math.ceil((2 if mode == "cubic" else 1) / squeeze)
         taps = np.floor(at)[:, None] + np.arange(1 - reach, reach + 1)
-        weights = _weights(np.abs(taps - at[:, None]) * squeeze, mode, cubic_coeff_a)
+        weights = tap_weights(np.abs(taps - at[:, None]) * squeeze, mode == "cubic", cubic_coeff_a)
         if exclude_outside:
             weights = weights * ((taps >= 0) & (taps < plan.size))
         weights = weights / np.where(weights.any(1), weights.sum(1), 1)[:, None]

@@ -1,4 +1,4 @@
-"""Pooling and transposed convolution."""
+"""Pooling and convolution."""
 
 from __future__ import annotations
 
@@ -90,6 +90,20 @@ def lp_pool(
 ) -> Any:  # fmt: skip
     windows = _Windows(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     return (np.abs(windows.values(0)) ** p).sum(-1) ** (1 / p)
+
+
+@kernel("Conv")
+def conv(
+    x: Array, w: Array, bias: Array | None = None, *, auto_pad: str, group: int,
+    kernel_shape: Sizes = (), strides: Sizes = (), dilations: Sizes = (), pads: Sizes = (),
+) -> Any:  # fmt: skip
+    if x.shape[1] != w.shape[1] * group or tuple(kernel_shape or w.shape[2:]) != w.shape[2:]:
+        raise ValueError(f"Conv's weights of shape {w.shape} do not fit its input {x.shape} and its attributes")
+    columns = np.moveaxis(_Windows(x, w.shape[2:], strides, dilations, pads, auto_pad, 0).values(0), -1, 2)
+    depth, places = math.prod(w.shape[1:]), columns.shape[3:]
+    y = w.reshape(group, len(w) // group, depth) @ columns.reshape(len(x), group, depth, math.prod(places))
+    y = y.reshape(len(x), len(w), *places)
+    return y if bias is None else y + along(bias, 1, x.ndim)
 
 
 @kernel("ConvTranspose")
