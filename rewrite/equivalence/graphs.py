@@ -15,6 +15,7 @@ from onnx_rewrite.storage import Stored
 SHAPE_READERS = ("Shape", "Size")
 #: Ops that keep as many elements as the values decide.
 SELECTORS = ("NonZero", "Compress", "Unique", "NonMaxSuppression")
+_EXACT_READERS = {"Resize", "Upsample", "Range", "Pow", "Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"}
 
 
 def bodies(node: onnx.NodeProto) -> list[onnx.GraphProto]:
@@ -69,6 +70,11 @@ def constants(graph: onnx.GraphProto | onnx.FunctionProto) -> dict[str, onnx.Ten
     return found
 
 
+def exact_operands(model: onnx.ModelProto) -> set[str]:
+    """The operands that set shapes or thresholds: a constant among them is meant exactly, and is no weight."""
+    return {name for node in nodes(model) if node.op_type in _EXACT_READERS for name in node.input}
+
+
 def weight_count(model: onnx.ModelProto) -> int:
     return sum(math.prod(tensor.dims) for scope in scopes(model) for tensor in constants(scope).values())
 
@@ -100,10 +106,17 @@ def foreign_ops(model: onnx.ModelProto) -> list[str]:
 
 
 def with_outputs(model: Stored, names: Sequence[str]) -> Stored:
-    """The model with these tensors as its outputs."""
-    proto = copied(model.proto)
-    declared = {value.name: value for value in model.proto.graph.output}
-    del proto.graph.output[:]
+    """The part of the model that computes these tensors."""
+    source, proto = model.proto.graph, copied(model.proto)
+    producers = {name: index for index, node in enumerate(source.node) for name in node.output}
+    needed, pending = set(), list(names)
+    while pending:
+        if (index := producers.get(pending.pop())) is not None and index not in needed:
+            needed.add(index)
+            pending += reads(source.node[index])
+    declared = {value.name: value for value in source.output}
+    del proto.graph.output[:], proto.graph.node[:]
+    proto.graph.node.extend(source.node[index] for index in sorted(needed))
     proto.graph.output.extend(declared.get(name, onnx.ValueInfoProto(name=name)) for name in names)
     return model.with_proto(proto)
 

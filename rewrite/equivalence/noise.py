@@ -25,8 +25,6 @@ _STEP: dict[int, float] = {
 }
 _PAIRS = 8
 _MOST_WEIGHTS = 4_000_000
-#: Ops whose float constants set shapes or thresholds, and are meant exactly.
-_EXACT_READERS = {"Resize", "Upsample", "Range", "Pow", "Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"}
 
 
 class Noise:
@@ -78,7 +76,7 @@ def _working_types(model: onnx.ModelProto) -> set[int]:
 def _weights(model: Stored) -> dict[str, Array]:
     """The main graph's float constants, the smallest first, as far as a bounded copy allows."""
     graph = model.proto.graph
-    exact = {name for node in graphs.walk(graph.node) if node.op_type in _EXACT_READERS for name in node.input}
+    exact = graphs.exact_operands(model.proto)
     found, room = {}, _MOST_WEIGHTS
     for name, tensor in sorted(graphs.constants(graph).items(), key=lambda item: math.prod(item[1].dims)):
         if tensor.data_type in _STEP and name not in exact and (room := room - math.prod(tensor.dims)) >= 0:

@@ -20,7 +20,7 @@ from onnx_rewrite.equivalence.tolerance import has_values, is_rounded, is_text, 
 from onnx_rewrite.equivalence.uses import Uses
 from onnx_rewrite.equivalence.values import SPREADS, USUAL_SPREADS, Caution, Recipe, made_up, switch_positions
 from onnx_rewrite.storage import Stored
-from onnx_rewrite.text import printable
+from onnx_rewrite.text import listed, printable
 
 _LEAST_SAMPLES = 3
 _MOST_SAMPLES = 16
@@ -75,7 +75,7 @@ class Sampler:
             except BackendError:
                 raise error from None
 
-    def feeds(self, layout: Layout, recipe: Recipe) -> Feeds:
+    def _feeds(self, layout: Layout, recipe: Recipe) -> Feeds:
         feeds = {}
         for value in self._inputs:
             rng = np.random.default_rng([recipe.turn, zlib.crc32(value.name.encode(errors="replace"))])
@@ -86,18 +86,22 @@ class Sampler:
             pick = recipe.turn // stride + recipe.turn % stride
             feeds[name] = np.full(feeds[name].shape, positions[pick % len(positions)]).astype(feeds[name].dtype)
             stride *= len(positions)
-        if recipe.turn == 1 and recipe.caution == self._caution:
-            feeds |= self._overrides()
         return feeds
 
-    def _overrides(self) -> Feeds:
+    def _with_other_defaults(self, sample: Sample) -> list[Sample]:
         """Other values for inputs that have a default, to catch a result that took them for constants."""
-        arrays = {tensor.name: self._model.array(tensor) for tensor in self._defaults}
-        return {
+        exact = graphs.exact_operands(self._model.proto)
+        arrays = {tensor.name: self._model.array(tensor) for tensor in self._defaults if tensor.name not in exact}
+        others = {
             name: np.asarray(array * 1.25 + (array == 0) / 8).astype(array.dtype)
             for name, array in arrays.items()
             if is_rounded(array.dtype)
         }
+        label = f"{sample.label} and other values for {listed(list(others))}"
+        try:
+            return [replace(sample, feeds=sample.feeds | others, label=label).on(sample.runner)] if others else []
+        except BackendError:
+            return []
 
     def _draw(self, runner: Runner, wants_more: Callable[[Sample], bool]) -> list[Sample]:
         runner.load()
@@ -107,7 +111,7 @@ class Sampler:
         dull = set(range(len(runner.model.proto.graph.output)))
         unsettled = False
         usual, further = itertools.cycle(USUAL_SPREADS), [s for s in SPREADS if s not in USUAL_SPREADS]
-        for turn in range(_MOST_SAMPLES if self._inputs else 1 + bool(self._defaults)):
+        for turn in range(_MOST_SAMPLES if self._inputs else 1):
             if turn >= _LEAST_SAMPLES and further and (dull or unsettled or len(samples) < _LEAST_SAMPLES):
                 spread = further.pop(0)
             elif turn < _LEAST_SAMPLES or (samples and len(samples) < self._enough()):
@@ -128,7 +132,7 @@ class Sampler:
             unsettled = wants_more(sample)
         if not samples:
             raise failures[0]
-        return samples
+        return samples + self._with_other_defaults(samples[0])
 
     def _enough(self) -> int:
         """A sample for each way to set the switches, and more for a small model whose inputs hold few values."""
@@ -149,7 +153,7 @@ class Sampler:
     def _search(self, runner: Runner, recipe: Recipe, tries: int) -> Sample:
         first = None
         for layout, caution, is_new in self._candidates(tries):
-            feeds = self.feeds(layout, replace(recipe, caution=caution))
+            feeds = self._feeds(layout, replace(recipe, caution=caution))
             try:
                 outputs = runner(feeds)
             except BackendError as error:
@@ -167,12 +171,13 @@ class Sampler:
         used = {layout.size for layout in self._accepted}
         fresh = [layout for layout in self._layouts if layout.size not in used and layout not in self._accepted]
         if self._accepted:
-            # Once one size works, its siblings are the likeliest, and a larger search is not worth a huge input.
+            # Another size is not worth a huge input.
             budget = 4 * max(_count(layout) for layout in self._accepted) + (1 << 16)
             fresh = [layout for layout in fresh if _count(layout) <= budget]
         wanted = self._has_more_sizes and len(self._accepted) < _LEAST_SAMPLES
         early = fresh[: tries // 2 if self._accepted else tries // 10 + 1] if wanted else []
-        yield from ((layout, self._caution, True) for layout in early)
+        siblings = [layout for layout in self._layouts if layout.size in used and layout not in self._accepted]
+        yield from ((layout, self._caution, True) for layout in early + siblings * wanted)
         yield from ((layout, self._caution, False) for layout in self._accepted)
         cautions = _CAUTIONS[_CAUTIONS.index(self._caution) + 1 :]
         yield from ((layout, c, True) for c in cautions for layout in (self._accepted or self._layouts)[:4])

@@ -27,7 +27,6 @@ from onnx_rewrite.text import counted, listed
 #: Up to this many sites, all are checked. Beyond it each form gets its share, and at least one up to the hard limit.
 _ALL_UP_TO = 256
 _MOST_SITES = 2_048
-_MOST_AT_ONCE = 256
 
 
 @dataclass(frozen=True)
@@ -65,28 +64,22 @@ class SiteFindings:
             yield f"{counted(len(ops), 'site')} ({listed(list(dict.fromkeys(ops)))}) not checked alone: {reason}"
 
 
-@dataclass(frozen=True)
-class _Pair:
-    site: Site
-    before: Stored
-    after: Stored
-
-    @property
-    def inputs(self) -> list[str]:
-        return [value.name for value in graphs.required_inputs(self.before.proto.graph)]
+#: Sites, each with the tensors to tap for it, or None where its inputs must be made up.
+_Batch = list[tuple[Site, list[str] | None]]
 
 
 def check_sites(sites: Sequence[Site], original: Stored, taps: Taps, progress: Progress) -> SiteFindings:
     findings = SiteFindings()
     chosen, skipped = _choose(sites)
     done = 0
-    for batch in _batches(chosen, original, taps):
-        tapped = [pair for pair in batch if pair.site.in_main_graph and taps.has(pair.inputs)]
-        real = taps.read([name for pair in tapped for name in pair.inputs]) if tapped else []
-        for pair in batch:
+    for batch in _batches(chosen, taps):
+        names = [name for _, inputs in batch for name in inputs or ()]
+        tapped = taps.read(names) if any(inputs is not None for _, inputs in batch) else []
+        for site, inputs in batch:
             progress(f"checking site {(done := done + 1):,} of {len(chosen):,}")
-            is_tapped = pair.site.in_main_graph and taps.has(pair.inputs)
-            _check(pair, [{n: _without_nan(values[n]) for n in pair.inputs} for values in real if is_tapped], findings)
+            real = [] if inputs is None else [{name: _without_nan(run[name]) for name in inputs} for run in tapped]
+            _check(site, original, real, findings)
+        del tapped, real
     forms = {site.form for site in chosen}
     for site in skipped:
         alike = site.form in forms
@@ -113,29 +106,37 @@ def _choose(sites: Sequence[Site]) -> tuple[list[Site], list[Site]]:
     return [s for i, s in enumerate(sites) if i in kept], [s for i, s in enumerate(sites) if i not in kept]
 
 
-def _batches(sites: Sequence[Site], original: Stored, taps: Taps) -> Iterator[list[_Pair]]:
-    batch: list[_Pair] = []
-    names: set[str] = set()
-    for site in sites:
-        before, after = map(original.with_proto, site.models())
-        batch.append(_Pair(site, before, after))
-        names.update(batch[-1].inputs)
-        if len(names) >= taps.capacity or len(batch) >= _MOST_AT_ONCE:
+def _batches(sites: Sequence[Site], taps: Taps) -> Iterator[_Batch]:
+    def tappable(site: Site) -> list[str] | None:
+        if not site.in_main_graph or not taps.samples:
+            return None
+        names = [value.name for value in graphs.required_inputs(site.models()[0].graph)]
+        return names if taps.has(names) else None
+
+    wanted = [(site, tappable(site)) for site in sites]
+    shares = taps.shares(list(dict.fromkeys(name for _, names in wanted for name in names or ())))
+    batch: _Batch = []
+    filled = 0.0
+    for site, names in wanted:
+        share = sum(shares[name] for name in names or ())
+        if batch and filled + share > 1:
             yield batch
-            batch, names = [], set()
-    yield batch
+            batch, filled = [], 0.0
+        batch.append((site, names))
+        filled += share
+    if batch:
+        yield batch
 
 
 def _without_nan(value: Any) -> Any:
     """What an op does with NaN is mostly unspecified, and made-up inputs can cause some upstream."""
-    if isinstance(value, np.ndarray) and is_rounded(value.dtype):
+    if isinstance(value, np.ndarray) and is_rounded(value.dtype) and (value != value).any():
         return np.where(value != value, np.ones((), value.dtype), value)
     return value
 
 
-def _check(pair: _Pair, real: list[Feeds], findings: SiteFindings) -> None:
-    site = pair.site
-    before, after = map(Runners, with_bounded_loops(_typed(pair.before, real), _typed(pair.after, real)))
+def _check(site: Site, original: Stored, real: list[Feeds], findings: SiteFindings) -> None:
+    before, after = map(Runners, with_bounded_loops(*(original.with_proto(_typed(m, real)) for m in site.models())))
     if not before.load():
         findings.unchecked["no backend runs the original op"].append(site.op)
         return
@@ -171,13 +172,13 @@ def _samples(before: Runners, after: Runners, real: list[Feeds], comparison: Com
             yield from Sampler(before.model, after.model, tries=80).draw(before)
 
 
-def _typed(model: Stored, real: list[Feeds]) -> Stored:
+def _typed(model: onnx.ModelProto, real: list[Feeds]) -> onnx.ModelProto:
     """The model with a type for each input: that of its real value, or else float32."""
-    proto = protos.copied(model.proto)
+    proto = protos.copied(model)
     for value in proto.graph.input:
         if value.type.WhichOneof("value") in (None, "tensor_type") and not value.type.tensor_type.elem_type:
             seen = real[0].get(value.name) if real else None
             kind = value.type.sequence_type.elem_type if isinstance(seen, list) else value.type
             dtype = next((tensor.dtype for tensor in tensors(seen)), np.dtype(np.float32))
             kind.tensor_type.elem_type = onnx.helper.np_dtype_to_tensor_dtype(dtype)
-    return model.with_proto(proto)
+    return proto

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from onnx import ModelProto, helper
+
 from onnx_rewrite.backends import BackendError, Feeds
+from onnx_rewrite.backends.protos import copied
 from onnx_rewrite.equivalence.graphs import with_outputs
 from onnx_rewrite.equivalence.runner import Runner
 from onnx_rewrite.equivalence.sampling import Sample
-from onnx_rewrite.equivalence.tolerance import tensors
 
-_BATCH_BYTES = 512 << 20
+_BATCH_VALUES = 1 << 26
 
 
 class Taps:
@@ -23,33 +25,32 @@ class Taps:
             graph = samples[0].runner.model.proto.graph
             self._known = {name for node in graph.node for name in node.output}
             self._known |= {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
-        # A guess at the largest tensor, until some have been seen.
-        self._largest = 32 * sum(_bytes(list(sample.feeds.values())) for sample in samples) + (1 << 20)
-        self._guessing = True
-
-    @property
-    def capacity(self) -> int:
-        """How many tensors to ask for at once."""
-        return max(1, _BATCH_BYTES // self._largest)
 
     def has(self, names: Sequence[str]) -> bool:
         return bool(self.samples) and self._known.issuperset(names)
 
+    def shares(self, names: Sequence[str]) -> dict[str, float]:
+        """The share of one batch's memory that each tensor takes, from a run that keeps only their sizes."""
+        if not names:
+            return {}
+        probe, sizes = copied(self.samples[0].runner.model.proto), [f"onnx_rewrite/size_of/{name}" for name in names]
+        probe.graph.node.extend(helper.make_node("Size", [name], [size]) for name, size in zip(names, sizes))
+        if not (found := self._run(probe, sizes)):  # a sequence has no Size
+            return dict.fromkeys(names, 1 / 16)
+        return {name: sum(int(run[size]) for run in found) / _BATCH_VALUES for name, size in zip(names, sizes)}
+
     def read(self, names: Sequence[str]) -> list[Feeds]:
-        """For each sample, the named tensors; nothing where they cannot be had."""
+        """For each sample, its inputs and the named tensors; nothing where they cannot be had."""
         inner = [name for name in dict.fromkeys(names) if any(name not in s.feeds for s in self.samples)]
         if not inner:
             return [sample.feeds for sample in self.samples]
-        source = self.samples[0].runner
-        runner = Runner(with_outputs(source.model, inner), source.backend)
-        try:
-            found = [dict(zip(inner, runner(sample.feeds))) for sample in self.samples]
-        except BackendError:
-            return []
-        largest = max(sum(_bytes(values[name]) for values in found) for name in inner)
-        self._largest, self._guessing = max(largest, 1 << 16 if self._guessing else self._largest), False
+        found = self._run(self.samples[0].runner.model.proto, inner)
         return [sample.feeds | values for sample, values in zip(self.samples, found)]
 
-
-def _bytes(value: object) -> int:
-    return sum(tensor.nbytes for tensor in tensors(value))
+    def _run(self, proto: ModelProto, names: Sequence[str]) -> list[Feeds]:
+        source = self.samples[0].runner
+        runner = Runner(with_outputs(source.model.with_proto(proto), names), source.backend)
+        try:
+            return [dict(zip(names, runner(sample.feeds))) for sample in self.samples]
+        except BackendError:
+            return []

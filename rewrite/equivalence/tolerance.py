@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -85,36 +86,43 @@ class Gap:
         self._noise: Array | None = None
         self._runs: list[_Spread] = []
         self._rounded = is_rounded(want.dtype)
-        values = np.zeros(want.size) if is_text(want) else np.nan_to_num(_real(want), posinf=0, neginf=0).ravel()
-        self._values = values
-        size = np.abs(values)
-        self._largest = float(size.max(initial=0, where=size < _HUGE))
+        self._values = np.zeros(want.size) if is_text(want) else _finite_or(0, _real(want).ravel())
+        self._sizes = np.abs(self._values)
+        self._largest = float(self._sizes.max(initial=0))
+        if self._largest >= _HUGE:
+            self._largest = float(self._sizes.max(initial=0, where=self._sizes < _HUGE))
         self._floor = _ABSOLUTE.get(want.dtype.name, 0.0)
-        self._allowed = np.zeros(want.size)
-        if self._rounded:
-            scale = _typical(size)
-            self._allowed = tolerance.slack * _RELATIVE[want.dtype.name] * (size + scale) + self._floor
-            self._allowed += tolerance.bound * np.maximum(size, max(1.0, scale if tolerance.pooled else 0.0))
 
-    @property
+    @cached_property
+    def _allowed(self) -> Array:
+        if not self._rounded:
+            return np.zeros_like(self._error)
+        tolerance, scale = self._tolerance, _typical(self._sizes)
+        share = tolerance.slack * _RELATIVE[self._want.dtype.name]
+        allowed = share * self._sizes + (share * scale + self._floor)
+        if tolerance.bound:
+            allowed += tolerance.bound * np.maximum(self._sizes, max(1.0, scale if tolerance.pooled else 0.0))
+        return allowed
+
+    @cached_property
     def absolute(self) -> float:
         return float(self._error.max(initial=0))
 
     @property
     def relative(self) -> float:
-        return float((self._error / np.maximum(np.abs(self._values), self._largest or 1.0)).max(initial=0))
+        return float((self._error / np.maximum(self._sizes, self._largest or 1.0)).max()) if self.absolute else 0.0
 
     def add_noise(self, nudged: Array) -> None:
         """Take note of what the original gives when nudged in its last bits."""
         if nudged.shape == self._want.shape:
-            moved = np.nan_to_num(_distance(nudged, self._want), posinf=0)
+            moved = _finite_or(0, _distance(nudged, self._want))
             self._noise = moved if self._noise is None else np.maximum(self._noise, moved)
             self._runs.append(self._spread(moved))
 
     def is_closed(self) -> bool:
-        if not (self._error > self._allowed).any():
+        if not self.absolute or not (self._error > self._allowed).any():
             return True
-        may_flip = self._tolerance.flips and self._want.dtype.name in ("int8", "uint8") and self._error.max() == 1
+        may_flip = self._tolerance.flips and self._want.dtype.name in ("int8", "uint8") and self.absolute == 1
         if may_flip and self._error.sum() <= 1 + self._tolerance.flips * self._error.size:
             return True
         if not self._tolerance.pooled or not self._runs:
@@ -127,7 +135,7 @@ class Gap:
 
     def is_telling(self) -> bool:
         """Whether a wrong result would have shown: not where noise or the absolute tolerance covers the values."""
-        if not self._error.any():
+        if not self.absolute:
             return True
         if self.noise_share() > _DROWNING:
             return False
@@ -139,8 +147,8 @@ class Gap:
             return 0.0
         if not self._rounded and self._want.itemsize > 1:
             return noise.moved / self._want.size
-        usual = self._values[np.abs(self._values) < _HUGE]
-        spread = float(usual.std()) if usual.size > 1 else 0.0
+        usual = self._values[self._sizes < _HUGE]
+        spread = float(usual.std(dtype=np.float64)) if usual.size > 1 else 0.0
         return noise.absolute / (spread or self._largest or 1.0)
 
     def __str__(self) -> str:
@@ -152,8 +160,8 @@ class Gap:
 
     def _spread(self, distance: Array) -> _Spread:
         scaled = distance / self._allowed if self._rounded else distance
-        absolute = _rms(np.where(np.abs(self._values) < _HUGE, distance, 0))
-        return _Spread(float(scaled.max(initial=0)), _rms(scaled), absolute, np.count_nonzero(distance))
+        absolute = _rms(np.where(self._sizes < _HUGE, distance, 0))
+        return _Spread(float(scaled.max(initial=0)), _rms(scaled), absolute, int(np.count_nonzero(distance)))
 
     def _beyond(self) -> Array:
         noise = 0 if self._noise is None else self._noise * (2 if self._rounded else 1)
@@ -161,7 +169,14 @@ class Gap:
 
 
 def _real(array: Array) -> Array:
-    return np.abs(array).astype(np.float64) if array.dtype.kind == "c" else array.astype(np.float64)
+    """The values in a float type that holds them; no wider, as activations can be large."""
+    array = np.abs(array) if array.dtype.kind == "c" else array
+    return array.astype(np.float32 if array.itemsize <= 2 or array.dtype == np.float32 else np.float64, copy=False)
+
+
+def _finite_or(other: float, values: Array) -> Array:
+    finite = np.isfinite(values)
+    return values if finite.all() else np.where(finite, values, other)
 
 
 def _distance(a: Array, b: Array) -> Array:
@@ -172,13 +187,15 @@ def _distance(a: Array, b: Array) -> Array:
     if b.dtype.kind in "iub":  # float64 would round large integers together
         return np.asarray(np.maximum(np.abs(_real(a) - _real(b)), a != b))
     x, y = (a, b) if b.dtype.kind == "c" else (_real(a), _real(b))
-    same = (x == y) | (np.isnan(x) & np.isnan(y))
-    return np.where(same, 0.0, np.nan_to_num(np.abs(x - y), nan=np.inf, posinf=np.inf))
+    distance: Array = np.abs(x - y)
+    if np.isfinite(distance).all():
+        return distance
+    return np.where((x == y) | (np.isnan(x) & np.isnan(y)), 0, _finite_or(np.inf, distance))
 
 
 def _typical(sizes: Array) -> float:
     """The mean of the distinct magnitudes, less those far above the rest, so that no mask sets the scale."""
-    distinct = np.unique(sizes[:: sizes.size // 50_000 | 1])
+    distinct = np.unique(sizes[:: sizes.size // 10_000 | 1]).astype(np.float64)
     distinct = distinct[(distinct > 0) & (distinct < _HUGE)]
     if not distinct.size:
         return 0.0
@@ -186,4 +203,4 @@ def _typical(sizes: Array) -> float:
 
 
 def _rms(values: Array) -> float:
-    return float(np.sqrt(np.mean(np.square(values))))
+    return float(np.sqrt(np.mean(np.square(values, dtype=np.float64))))

@@ -53,6 +53,8 @@ class Use:
     distinct: bool = False
     #: Its values are lengths of an axis of this size.
     length_of: Dim | None = None
+    #: It is the shape of a batch of this size.
+    batch: Dim | None = None
     #: The constants that it is compared with.
     compared: list[float] = field(default_factory=list)
     positive: bool = False
@@ -134,6 +136,8 @@ class Uses:
             use.length_of = self._size(node, 0, graphs.attribute(node, "layout"))
         elif op == "ReverseSequence" and position == 1:
             use.length_of = self._size(node, 0, graphs.attribute(node, "time_axis"))
+        elif op == "AffineGrid" and position == 1:
+            use.batch = self._size(node, 0, 0)
         elif op in _COMPARISONS and len(node.input) == 2:
             other = self._constants.get(node.input[1 - position])
             if other is not None and math.prod(other.dims) == 1 and not is_text(value := self._model.array(other)):

@@ -87,7 +87,7 @@ def _tensor(
         if use.distinct and math.prod(shape) <= limit:
             return rng.choice(limit, shape, replace=False)
         if use.distinct and shape and (fits := [axis for axis, size in enumerate(shape) if size <= limit]):
-            return (np.indices(shape)[fits].sum(0) + rng.integers(limit)) % limit
+            return np.asarray((np.indices(shape)[fits].sum(0) + rng.integers(limit)) % limit)
         return _with_compared(rng.integers(0, limit, shape), [c for c in use.compared if 0 <= c < limit], rng)
     if use.coordinates and shape and shape[-1]:
         sizes = [*map(size_of, use.coordinates), *[1] * shape[-1]][: shape[-1]]
@@ -104,6 +104,8 @@ def _tensor(
         return np.ones(shape) if recipe.caution == "ones" and values.size <= 8 else values
     if use.length_of is not None:
         return rng.integers(1, size_of(use.length_of) + 1, shape)
+    if use.batch is not None and len(shape) == 1 and shape[0]:
+        return np.array([size_of(use.batch), *rng.integers(2, 6, shape[0] - 1)])
     if use.pads:
         return rng.integers(0, {"free": 3, "zeros": 1}.get(recipe.caution, 2), shape)
     if use.axes:

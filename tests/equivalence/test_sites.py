@@ -101,7 +101,7 @@ def test_many_sites_are_sampled_by_form_and_counted():
 
 
 def test_tapping_in_batches_reaches_every_site(monkeypatch):
-    monkeypatch.setattr(taps, "_BATCH_BYTES", 1)
+    monkeypatch.setattr(taps, "_BATCH_VALUES", 1)
     net = model("t0 = Add(x, c) t1 = Add(t0, c) t2 = Add(t1, c) y = Neg(t2)", c=f32(1000))
     signatures = [f"(float[n, 6] t{n}) => (float[n, 6] b)" for n in range(3)]
     sites = [
@@ -109,3 +109,13 @@ def test_tapping_in_batches_reaches_every_site(monkeypatch):
         for n, s in enumerate(signatures)
     ]
     assert [d.where for d in compare(net, net, sites=sites).differences] == ["Identity node n2 (by a_rule)"]
+
+
+def test_sites_that_read_a_sequence_a_default_or_nothing():
+    signature = "(float[2, 6] x, float[6] w) => (float[2, 6] y)"
+    net = model("s = SplitToSequence(x) t = ConcatFromSequence<axis = 0>(s) y = Mul(t, w)", signature, w=normal(6))
+    joined = model("t = ConcatFromSequence<axis = 0>(s)", "(seq(float[1, 6]) s) => (float[2, 6] t)")
+    folded = model("b = Neg(c)", "() => (float b)", c=f32(2)), model("b = Identity(c)", "() => (float b)", c=f32(-2))
+    capped = [model(body, "(float[6] w) => (float[6] b)", c=f32(3)) for body in ("b = Identity(w)", "b = Min(w, c)")]
+    found = compare(net, net, sites=[site(joined, joined), site(*folded), site(*capped)])
+    assert (found.status, found.sites_checked) == ("verified", 3)
