@@ -12,20 +12,21 @@ from onnx_rewrite.backends import Feeds
 from onnx_rewrite.backends.protos import STANDARD, nodes
 
 Attributes = Mapping[str, Any]
+_Departures = list[tuple[Callable[[Attributes], bool], str]]
 
 
-def _same_and_dilated(given: Attributes) -> bool:
+def _same_and_dilated(given: Attributes) -> Any:
     return given.get("auto_pad", b"").startswith(b"SAME") and max(given.get("dilations", [1])) > 1
 
 
-def _keeps_ratio_on_negative_axes(given: Attributes) -> bool:
+def _keeps_ratio_on_negative_axes(given: Attributes) -> Any:
     return given.get("keep_aspect_ratio_policy", b"stretch") != b"stretch" and min(given.get("axes", [0])) < 0
 
 
-_POOL = [(_same_and_dilated, "it leaves dilations out of SAME padding")]
+_POOL: _Departures = [(_same_and_dilated, "it leaves dilations out of SAME padding")]
 
 #: For each op: a test of a node's attributes, and what ONNX Runtime does where it holds.
-_DEPARTURES: dict[str, list[tuple[Callable[[Attributes], bool], str]]] = {
+_DEPARTURES: dict[str, _Departures] = {
     "AveragePool": _POOL,
     "LpPool": _POOL,
     "MaxPool": _POOL,

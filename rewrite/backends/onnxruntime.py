@@ -56,7 +56,7 @@ def _start(source: ModelProto | bytes | str | os.PathLike[str]) -> Session:
     try:
         if isinstance(source, ModelProto):
             source = source.SerializeToString()
-        if (len(source) if isinstance(source, bytes) else os.path.getsize(source)) < _SMALL_BYTES:
+        if isinstance(source, bytes) and len(source) < _SMALL_BYTES:
             options.intra_op_num_threads = 1
             options.enable_cpu_mem_arena = False
         loaded = runtime.InferenceSession(source, options, providers=["CPUExecutionProvider"], enable_fallback=False)

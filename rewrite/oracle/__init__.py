@@ -7,7 +7,7 @@ element may differ from the truth by 16 times the largest of:
 
 - one ulp of its value;
 - the original's own error at its own dtype, on the reference evaluator and on ONNX Runtime;
-- how far the truth moves when the inputs of each op that rounds move by one ulp, which for a sum is an ulp of its terms.
+- how far the truth moves when the inputs of each op that rounds move by one ulp: for a sum, an ulp of its terms.
   For an op that interpolates or transforms (Resize, GridSample, DFT, Det), that is an ulp of its largest input;
 - one ulp of 1, for the transcendental ops that runtimes compute no better (Tanh, Erf, Elu, but not Exp or Log1p).
 
@@ -16,8 +16,9 @@ approximation adds its declared bound times max(1, |value|). A step (QuantizeLin
 way within rounding of its boundary, but exactly on it must go as the original does.
 
 Nothing is required of an element where the original overflows at its own dtype, makes a NaN out of an infinity, or is
-left open by the standard: NaN in a maximum or a sort, a cast out of range, division of integers by zero, or a NaN or an
-infinity on which the two backends disagree. The sign of zero is not compared. Random ops are compared by distribution.
+left open by the standard: NaN in a maximum or a sort, a cast out of range, or a NaN or an infinity on which the two
+backends disagree. Where that may reach every element, or the original does not run, the example has no oracle. The sign
+of zero is not compared. Random ops are compared by distribution.
 """
 
 from onnx_rewrite.oracle.allowance import FACTOR

@@ -6,11 +6,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from onnx_rewrite.backends import BackendError
-from onnx_rewrite.backends.reference.registry import Array, is_real
+from onnx_rewrite.backends.reference.registry import Array, is_real, limits
 from onnx_rewrite.oracle.originals import Original
 from onnx_rewrite.oracle.probes import Nudge
 
@@ -58,7 +57,7 @@ class Allowance:
     def allow_size(self, unit: float, floor: float, error_bound: float) -> None:
         if self.real:
             size = np.where(np.isfinite(self.truth), np.abs(self.truth), 0)
-            underflow = min(float(ml_dtypes.finfo(self.dtype).smallest_normal), 2.0**-20) if unit else 0
+            underflow = min(float(limits(self.dtype).smallest_normal), 2.0**-20) if unit else 0
             self.allow(FACTOR * unit * np.maximum(size, floor) + underflow + error_bound * np.maximum(size, 1))
         elif error_bound and self.dtype.kind in "iu":
             self.excuse(abs(self.got - self.truth) <= error_bound * np.maximum(abs(self.truth), 1))
@@ -82,7 +81,7 @@ class Allowance:
         spread = np.where(on_tie, 0, np.fmax.reduce(np.abs(moved - self.truth)))
         self.allow(FACTOR * spread)
         # The spread tells the size of the terms, and a partial sum of terms near the dtype's limit may overflow.
-        self.excuse(~np.isfinite(self.got) & (2 * spread / unit > float(ml_dtypes.finfo(self.dtype).max)))
+        self.excuse(~np.isfinite(self.got) & (2 * spread / unit > float(limits(self.dtype).max)))
 
     def on_tie(self, results: list[Array]) -> Any:
         """Where the results of the finest nudges jump, the truth lies exactly on a boundary."""

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from onnx import ModelProto, checker, helper, shape_inference
 
 from onnx_rewrite.backends import BackendError, Feeds, departures, onnxruntime
 from onnx_rewrite.backends.reference import Evaluator
-from onnx_rewrite.backends.reference.registry import REALS, Array, is_real
+from onnx_rewrite.backends.reference.registry import REALS, Array, is_real, limits
 from onnx_rewrite.oracle import distribution, probes, traits
 from onnx_rewrite.oracle.allowance import FACTOR, FINEST_UNIT, Allowance, tensors, widen
 from onnx_rewrite.oracle.originals import Evaluated, Original, Reference, consult
@@ -34,7 +33,7 @@ def judge(
     """Whether `rewritten` is as good as `original` on these feeds.
 
     `error_bound` is that of a declared approximation. `reference` computes the original in NumPy, for an op that no
-    backend has. `in_domain` gives a bool, or a mask that broadcasts to the outputs: nothing is required where it is false.
+    backend has. `in_domain` gives a bool, or a mask that broadcasts to the outputs, of where the rule must hold.
     """
     with np.errstate(all="ignore"):
         inside = np.asarray(in_domain(feeds) if in_domain else True, bool)
@@ -49,7 +48,7 @@ def judge(
 
 
 class _Rewritten:
-    """The rewritten model, in the true arithmetic of its dtypes; on ONNX Runtime only if it has an op that needs that."""
+    """The rewritten model, in the true arithmetic of its dtypes; on ONNX Runtime only where an op needs that."""
 
     def __init__(self, model: ModelProto, feeds: Feeds) -> None:
         self.model, self._feeds = model, feeds
@@ -144,25 +143,11 @@ def _precision(original: Original, rewritten: _Rewritten) -> tuple[float, float]
     """The ulp of 1, and the smallest normal number, of the coarsest float dtype that the example is held in."""
     dtypes = {x.dtype for x in tensors([*original.own, *original.feeds.values()]) if is_real(x)}
     dtypes |= REALS & {helper.tensor_dtype_to_np_dtype(t.data_type) for t in original.model.graph.initializer}
-    if (
-        not isinstance(original, Evaluated)
-        or not dtypes
-        or _bound_to_float32([original.evaluator, rewritten.evaluator])
-    ):
+    evaluators = [original.evaluator if isinstance(original, Evaluated) else None, rewritten.evaluator]
+    if not dtypes or not all(e and not any(map(traits.works_in_float32, e.graph.all_steps())) for e in evaluators):
         dtypes.add(np.dtype(np.float32))
-    limits = max(map(ml_dtypes.finfo, dtypes), key=lambda info: float(info.eps))
-    return max(float(limits.eps), FINEST_UNIT), float(limits.smallest_normal)
-
-
-def _bound_to_float32(evaluators: Sequence[Evaluator | None]) -> bool:
-    """Whether a node works in float32 whatever its dtype, or has an attribute that was rounded to float32."""
-    for step in (step for evaluator in evaluators if evaluator for step in evaluator.graph.all_steps()):
-        if step.attributes.keys() & {"stash_type", "softmax_precision"} or traits.NORMWISE.get(step.op):
-            return True
-        values = (x for value in step.attributes.values() for x in (value if isinstance(value, list) else [value]))
-        if any(isinstance(x, float) and float(np.float16(x)) != x for x in values):
-            return True
-    return False
+    coarsest = max(map(limits, dtypes), key=lambda info: float(info.eps))
+    return max(float(coarsest.eps), FINEST_UNIT), float(coarsest.smallest_normal)
 
 
 def _difference(name: str, allowance: Allowance) -> Verdict:
@@ -181,7 +166,7 @@ def _new_fault(original: ModelProto, rewritten: ModelProto) -> str | None:
     """What ONNX's checks find wrong with the result, unless they find the same in the original."""
     checks: list[Callable[[bytes], object]] = [
         checker.check_model,
-        lambda model: shape_inference.C.infer_shapes(model, True, True, False),
+        lambda model: shape_inference.infer_shapes(model, check_type=True, strict_mode=True),
     ]
     data = rewritten.SerializeToString()
     for check in checks:

@@ -96,7 +96,9 @@ class Evaluated(Original):
             with suppress(BackendError):
                 yield self.evaluator.run(self.feeds, hook=choice)
             if choice.hopeless:
-                raise NoOracle("the standard does not say how far an infinity or a NaN spreads in this op")
+                raise NoOracle(
+                    "the original overflows, or has an infinity or a NaN whose reach the standard leaves open"
+                )
 
     def without_infinities(self) -> list[Any]:
         with suppress(BackendError):

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-import ml_dtypes
 import numpy as np
 
-from onnx_rewrite.backends.reference.registry import Array, along, is_real
+from onnx_rewrite.backends.reference.registry import Array, is_real, limits
 from onnx_rewrite.oracle import traits
 
 if TYPE_CHECKING:
@@ -51,8 +50,10 @@ class Nudge:
         return np.where(np.isfinite(x), x + (share + np.copysign(0.5, share)) * self._unit * size, x)
 
     def __call__(self, step: Step, inputs: list[Any], exact: bool) -> list[Any]:
-        if not traits.rounds(step) or step.op == "Range":
+        if not traits.rounds(step):
             return step(inputs, exact)
+        if step.op == "Range":  # Moving its inputs would change its length.
+            return [self.moved(y, _largest(y)) if is_real(y) else y for y in step(inputs, exact)]
         if step.op in traits.NORMWISE:
             return self._interpolated(step, inputs)
         results = step([self.moved(x) if is_real(x) else x for x in inputs], exact)
@@ -98,13 +99,13 @@ class Choice:
             self.hopeless |= any(is_real(x) and not np.isfinite(x).all() for i, x in enumerate(inputs) if i in blended)
         if step.op in traits.THROUGH_REALS and inputs[0].dtype.kind in "iu":
             return [self._through_reals(step, inputs)]
+        if traits.mixes(step) and _exceeds_range(step, inputs):
+            self.hopeless = True
         if traits.orders(step):
             inputs = [self._without_nan(x) if is_real(x) else x for x in inputs]
         results = step(inputs, exact)
         if step.op in traits.PRODUCTS and is_real(inputs[0]):
             return [self._open(results[0], self._leaves_range(step, inputs))]
-        if step.op in ("Div", "Mod") and inputs[1].dtype.kind in "iu":
-            return [self._open(results[0], _undefined_quotient(step, *inputs))]
         if step.op in ("Cast", "CastLike") and "int" in results[0].dtype.name and "float" in inputs[0].dtype.name:
             return [self._open(results[0], ~_fits(inputs[0].astype(np.float64), results[0].dtype))]
         return results
@@ -123,22 +124,27 @@ class Choice:
         return self._open(wrapped, overflows)
 
     def _leaves_range(self, step: Step, inputs: list[Any]) -> Any:
-        limits = np.finfo(np.float64 if inputs[0].dtype == np.float64 else np.float32)
+        span = np.finfo(np.float64 if inputs[0].dtype == np.float64 else np.float32)
         sizes = np.abs(inputs[0].astype(np.float64))
         sizes = np.where(np.isfinite(sizes) & (sizes > 0), sizes, 1)
         most, least = (step([bound(sizes, 1), *inputs[1:]], True)[0] for bound in (np.maximum, np.minimum))
-        return (most > limits.max) | (least < limits.smallest_normal)
+        return (most > span.max) | (least < span.smallest_normal)
 
 
-def _undefined_quotient(step: Step, a: Array, b: Array) -> Any:
-    if step.attributes.get("broadcast") and "axis" in step.attributes and b.size > 1:
-        b = along(b, step.attributes["axis"], a.ndim)
-    return (b == 0) | ((a == np.iinfo(a.dtype).min) & (b == -1))
+def _exceeds_range(step: Step, inputs: list[Any]) -> bool:
+    """Whether the op overflows on the way to its result, or loses to underflow the powers that even float64 needs."""
+    fragile = step.op in traits.NORMS and inputs[0].dtype == np.float64
+    try:
+        with np.errstate(over="raise", under="raise" if fragile else "ignore"):
+            step(inputs, False)
+    except FloatingPointError:
+        return True
+    return False
 
 
 def _fits(x: Array, dtype: np.dtype[Any]) -> Any:
-    limits = ml_dtypes.iinfo(dtype)
-    return (np.trunc(x) >= float(limits.min)) & (x < float(int(limits.max) + 1))
+    span = limits(dtype)
+    return (np.trunc(x) >= float(span.min)) & (x < float(int(span.max) + 1))
 
 
 def without_infinities(step: Step, inputs: list[Any], exact: bool) -> list[Any]:

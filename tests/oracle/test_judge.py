@@ -69,8 +69,18 @@ PAIRS = {
         given(f32, a=[nan, 1], b=[0, 1]),
         TensorProto.BOOL,
     ),
-    "NaN from outside the domain": ("l = Log(x) y = Exp(l)", "r = Sqrt(x) y = Mul(r, r)", "y = Abs(x)", given(f32, x=[-2, 3])),
-    "the floor of a transcendental": ("y = Tanh(x)", TANH, TANH.replace("x, c2", "x, c2_02"), given(f32, x=[1e-9, 1e-3, 0.5])),
+    "NaN from outside the domain": (
+        "l = Log(x) y = Exp(l)",
+        "r = Sqrt(x) y = Mul(r, r)",
+        "y = Abs(x)",
+        given(f32, x=[-2, 3]),
+    ),
+    "the floor of a transcendental": (
+        "y = Tanh(x)",
+        TANH,
+        TANH.replace("x, c2", "x, c2_02"),
+        given(f32, x=[1e-9, 1e-3, 0.5]),
+    ),
     "the size of the terms": (
         "y = Sum(a, b, d)",
         "s = Add(a, d) y = Add(s, b)",

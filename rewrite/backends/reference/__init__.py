@@ -43,7 +43,7 @@ class Evaluator:
 def _owned(value: Any) -> Any:
     if isinstance(value, list):
         return [_owned(item) for item in value]
-    return np.require(value, requirements="COW") if isinstance(value, np.ndarray) else value
+    return value.copy() if isinstance(value, np.ndarray) else value
 
 
 @contextmanager

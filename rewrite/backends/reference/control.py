@@ -32,7 +32,8 @@ def if_(condition: Array, then_branch: Body, else_branch: Body) -> tuple[Any, ..
 
 @kernel("Loop")
 def loop(count: Array | None = None, condition: Array | None = None, *states: Any, body: Body) -> tuple[Any, ...]:
-    going, rows, kept = np.array(True) if condition is None else condition, [], len(states)
+    going, kept = np.array(True) if condition is None else condition, len(states)
+    rows: list[list[Array]] = []
     while going.item() and (count is None or len(rows) < count.item()):
         going, *results = body(np.array(len(rows), np.int64), going, *states)
         states = tuple(results[:kept])
@@ -51,7 +52,7 @@ def scan(
     states, scanned = list(inputs[:-num_scan_inputs]), list(inputs[-num_scan_inputs:])
     for i, axis in enumerate(scan_input_axes):
         scanned[i] = np.moveaxis(scanned[i], axis, 0)
-    for i in np.flatnonzero(scan_input_directions):
+    for i in np.flatnonzero(scan_input_directions).tolist():
         scanned[i] = scanned[i][::-1]
     rows, kept = [], len(states)
     for t in range(len(scanned[0])):
@@ -59,7 +60,7 @@ def scan(
         states = results[:kept]
         rows.append(results[kept:])
     stacks = _stacked(rows, body, kept, [*states, *(np.zeros(x.shape[1:], x.dtype) for x in scanned)])
-    for i in np.flatnonzero(scan_output_directions):
+    for i in np.flatnonzero(scan_output_directions).tolist():
         stacks[i] = stacks[i][::-1]
     for i, axis in enumerate(scan_output_axes):
         stacks[i] = np.moveaxis(stacks[i], 0, axis)

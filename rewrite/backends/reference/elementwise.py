@@ -112,6 +112,22 @@ def divide(a: Array, b: Array) -> Any:
     return (a - np.fmod(a, b)) // b if a.dtype.kind in "iu" else a / b
 
 
+def _check_divisor(a: Array, b: Array) -> None:
+    if b.dtype.kind in "iu" and a.size and not b.all():
+        raise ValueError("it divides an integer by zero")
+
+
+def _divide(a: Array, b: Array) -> Any:
+    _check_divisor(a, b)
+    return divide(a, b)
+
+
+@kernel("Mod")
+def modulo(a: Array, b: Array, fmod: int) -> Any:
+    _check_divisor(a, b)
+    return np.fmod(a, b) if fmod else np.mod(a, b)
+
+
 def _power(base: Array, exponent: Array) -> Any:
     real = np.power(base.astype(np.float64), exponent.astype(np.float64))
     if base.dtype.kind in "iu" and exponent.dtype.kind in "iu":
@@ -145,7 +161,7 @@ _UNARY: dict[str, Kernel] = {
     "Reciprocal": np.reciprocal, "Sign": np.sign, "Round": np.rint,
 }  # fmt: skip
 _BINARY: dict[str, Kernel] = {
-    "Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": divide, "Pow": _power, "Equal": np.equal,
+    "Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": _divide, "Pow": _power, "Equal": np.equal,
     "Less": np.less, "Greater": np.greater, "And": np.logical_and, "Or": np.logical_or, "Xor": np.logical_xor,
 }  # fmt: skip
 KERNELS.update({op: _unary(function) for op, function in _UNARY.items()})

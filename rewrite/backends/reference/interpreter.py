@@ -55,7 +55,7 @@ class Step:
         self._schema = _schema(node.op_type, opsets.get(domain, 0), domain)
         given = {a.name: _value(a, opsets) for a in node.attribute if a.name not in _REDUNDANT}
         self.attributes = self._schema.defaults | given
-        self._bodies = [name for name, value in given.items() if isinstance(value, Graph)]
+        self.bodies = [name for name, value in given.items() if isinstance(value, Graph)]
         self._kernel = KERNELS.get(self.op)
         if self._kernel and not self.attributes.keys() <= _parameters(self._kernel):
             self._kernel = None
@@ -64,7 +64,7 @@ class Step:
         self._keywords = self.attributes | {name: facts[name] for name in facts.keys() & wanted}
         self._wants_exact = "exact" in wanted
         if "generator" in wanted:
-            self._keywords["generator"] = random.generator(given.get("seed"))
+            self._keywords["generator"] = random.generator(given.get("seed"), self.outputs[0])
 
     def __call__(self, inputs: list[Any], exact: bool, **bodies: Any) -> list[Any]:
         """Compute in float32 at least and round to the node's dtypes; or, if `exact`, in float64 with no rounding."""
@@ -129,8 +129,8 @@ class Graph:
         values = {"": None, **outer, **self.constants, **feeds}
         for step, spent in zip(self.steps, self._spent, strict=True):
             inputs = [values[name] for name in step.inputs]
-            if step._bodies:
-                bodies = {name: Body(step.attributes[name], values, exact, hook) for name in step._bodies}
+            if step.bodies:
+                bodies = {name: Body(step.attributes[name], values, exact, hook) for name in step.bodies}
                 results = step(inputs, exact, **bodies)
             else:
                 results = hook(step, inputs, exact) if hook else step(inputs, exact)
@@ -142,7 +142,7 @@ class Graph:
 
     def all_steps(self) -> list[Step]:
         """The steps of this graph and of the bodies in it."""
-        bodies = [step.attributes[name] for step in self.steps for name in step._bodies]
+        bodies = [step.attributes[name] for step in self.steps for name in step.bodies]
         return self.steps + [step for body in bodies for step in body.all_steps()]
 
 
@@ -194,7 +194,7 @@ def _parameters(kernel: Kernel) -> frozenset[str]:
 
 
 def _reads(step: Step) -> list[str]:
-    return [*step.inputs, *(name for body in step._bodies for name in step.attributes[body].reads)]
+    return [*step.inputs, *(name for body in step.bodies for name in step.attributes[body].reads)]
 
 
 def _value(attribute: AttributeProto, opsets: Mapping[str, int]) -> Any:

@@ -23,7 +23,11 @@ def constant(
     value: Any = None, sparse_value: Any = None, value_float: Any = None, value_floats: Any = None,
     value_int: Any = None, value_ints: Any = None, value_string: Any = None, value_strings: Any = None,
 ) -> Array:  # fmt: skip
-    forms = [(value, sparse_value, None), (value_float, value_floats, np.float32), (value_int, value_ints, np.int64)]
+    forms: list[Any] = [
+        (value, sparse_value, None),
+        (value_float, value_floats, np.float32),
+        (value_int, value_ints, np.int64),
+    ]
     forms.append((value_string, value_strings, object))
     return next(np.asarray(given, dtype) for *both, dtype in forms for given in both if given is not None)
 
@@ -103,7 +107,8 @@ def split_(x: Array, split: Any = None, *, outputs: int, axis: int = 0, num_outp
 
 @kernel("Slice")
 def slice_(x: Array, starts: Any, ends: Any, axes: Any = None, steps: Any = None) -> Any:
-    index, count = [slice(None)] * x.ndim, len(starts)
+    index: Any = [slice(None)] * x.ndim
+    count = len(starts)
     chosen, strides = integers(axes) or range(count), integers(steps) or [1] * count
     for axis, start, end, step in zip(chosen, integers(starts), integers(ends), strides, strict=True):
         index[axis] = slice(max(start, -x.shape[axis]), end, step)  # Going backward, Python would clamp to nothing.
@@ -150,20 +155,20 @@ def scatter_nd(data: Array, indices: Array, updates: Array, reduction: str = "no
 
 @kernel("Scatter", "ScatterElements")
 def scatter_elements(data: Array, indices: Array, updates: Array, axis: int, reduction: str = "none") -> Array:
-    index = list(np.indices(indices.shape))
+    index: list[Any] = list(np.indices(indices.shape))
     index[axis] = indices
     return _scattered(data, tuple(index), updates, reduction)
 
 
 @kernel("GatherElements")
 def gather_elements(data: Array, indices: Array, axis: int) -> Any:
-    index = list(np.indices(indices.shape))
+    index: list[Any] = list(np.indices(indices.shape))
     index[axis] = indices
     return data[*index]
 
 
 @kernel("OneHot")
-def one_hot(indices: Array, depth: Array, values: Array, axis: int, version: int) -> Array:
+def one_hot(indices: Array, depth: Array, values: Array, axis: int, version: int) -> Any:
     (count,), indices = integers(depth), indices.astype(np.int64)
     if version >= 11:
         indices = np.where(indices < 0, indices + count, indices)

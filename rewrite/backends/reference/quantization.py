@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from onnx_rewrite.backends.reference.registry import Array, along, kernel
+from onnx_rewrite.backends.reference.registry import Array, along, kernel, limits
 from onnx_rewrite.backends.reference.windows import conv
 
 _FLOAT8 = {TensorProto.FLOAT8E4M3FN, TensorProto.FLOAT8E4M3FNUZ, TensorProto.FLOAT8E5M2, TensorProto.FLOAT8E5M2FNUZ}
@@ -66,8 +65,8 @@ def quantize_linear(
 def _quantized(y: Array, offset: Array, dtype: np.dtype[Any], saturate: int = 1) -> Any:
     if "int" not in dtype.name:
         return cast(np.asarray(y + offset), helper.np_dtype_to_tensor_dtype(dtype), saturate)
-    limits = ml_dtypes.iinfo(dtype)
-    return np.clip(np.rint(y) + offset, limits.min, limits.max).astype(np.int32).astype(dtype)
+    span = limits(dtype)
+    return np.clip(np.rint(y) + offset, span.min, span.max).astype(np.int32).astype(dtype)
 
 
 @kernel("DequantizeLinear")

@@ -12,8 +12,9 @@ from onnx import TensorProto, helper
 from onnx_rewrite.backends.reference.registry import Array, kernel
 
 
-def generator(seed: float | None) -> Generator:
-    return np.random.default_rng(None if seed is None else int(np.float64(seed).view(np.uint64)))
+def generator(seed: float | None, name: str) -> Generator:
+    """A node without a seed takes one from its output's name, so that every session can be repeated."""
+    return np.random.default_rng(list((name if seed is None else f"={seed}").encode()))
 
 
 def _typed(values: Any, dtype: int, like: Array | None) -> Array:

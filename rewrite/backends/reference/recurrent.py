@@ -67,7 +67,7 @@ class _Cell:
 
 def _recurrence(advance: Kernel, usual: list[str], state_count: int) -> Kernel:
     def run(
-        x: Array, w: Array, r: Array, bias: Any = None, lengths: Any = None, h: Any = None, c: Any = None, p: Any = None,
+        x: Any, w: Array, r: Array, bias: Any = None, lengths: Any = None, h: Any = None, c: Any = None, p: Any = None,
         *, direction: str, hidden_size: int = 0, layout: int = 0, clip: float = np.inf, activations: Sequence[str] = (),
         activation_alpha: Sequence[float] = (), activation_beta: Sequence[float] = (),
         linear_before_reset: int = 0, input_forget: int = 0,

@@ -1,7 +1,7 @@
 """The table of NumPy kernels that take the place of ONNX's own.
 
 A kernel takes the node's inputs by position and its attributes by name, defaults filled in. It may also ask for
-`version` (of the op's schema), `outputs` (how many the node has) and `exact` (skip any rounding that the op prescribes).
+`version` (of the op's schema), `outputs` (their number) and `exact` (skip the rounding that the op prescribes).
 Half floats reach it as float32, and the interpreter rounds its results.
 """
 
@@ -18,8 +18,8 @@ Array = NDArray[Any]
 Kernel = Callable[..., Any]
 _K = TypeVar("_K", bound=Kernel)
 
-HALVES = frozenset(map(np.dtype, (np.float16, ml_dtypes.bfloat16)))
-REALS = HALVES | {np.dtype(np.float32), np.dtype(np.float64)}
+HALVES: frozenset[np.dtype[Any]] = frozenset(map(np.dtype, (np.float16, ml_dtypes.bfloat16)))
+REALS: frozenset[np.dtype[Any]] = HALVES | {np.dtype(np.float32), np.dtype(np.float64)}
 KERNELS: dict[str, Kernel] = {}
 
 
@@ -29,6 +29,12 @@ def kernel(*ops: str) -> Callable[[_K], _K]:
         return function
 
     return register
+
+
+def limits(dtype: np.dtype[Any]) -> Any:
+    """NumPy's `iinfo` or `finfo`, for the narrow dtypes too."""
+    info: Any = ml_dtypes.iinfo if "int" in dtype.name else ml_dtypes.finfo
+    return info(dtype)
 
 
 def is_real(value: Any) -> bool:

@@ -31,7 +31,7 @@ def _taps(at: Array, size: int, mode: str, padding: str = "zeros", align_corners
     return taps
 
 
-def _corners(image: Array, taps: Sequence[Taps]) -> list[Array]:
+def _corners(image: Any, taps: Sequence[Taps]) -> list[Array]:
     """The weighted neighbours of each point, in an image whose first axis is its channels."""
     terms = []
     for corner in product(*taps):
