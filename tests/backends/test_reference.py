@@ -13,7 +13,7 @@ from onnx_rewrite.generators import examples
 CORRECTED = """
     Softmax LogSoftmax Hardmax BatchNormalization InstanceNormalization LayerNormalization LpNormalization LRN
     Conv ConvTranspose ConvInteger QLinearConv QLinearMatMul MaxPool AveragePool LpPool Gemm TopK
-    Resize Upsample GridSample DeformConv MaxRoiPool RNN GRU LSTM Loop Scan
+    Resize Upsample GridSample DeformConv MaxRoiPool RNN GRU LSTM Loop Scan NonMaxSuppression
     Slice Split OneHot ScatterND ScatterElements QuantizeLinear DequantizeLinear ReduceL2 Softplus Gelu
 """
 

@@ -179,7 +179,8 @@ def _schema(op: str, opset: int, domain: str) -> _Schema:
     def sources(type_str: str) -> list[int]:
         alike = [i for i, other in enumerate(types) if other == type_str]
         optional = defs.OpSchema.FormalParameterOption.Optional
-        return [*alike, 0] if alike and all(schema.inputs[i].option == optional for i in alike) else alike
+        may_be_absent = alike and all(schema.inputs[i].option == optional for i in alike)
+        return [*alike, 0] if may_be_absent and not type_str.startswith("tensor(") else alike
 
     return _Schema(
         schema.since_version,
