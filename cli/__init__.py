@@ -1,0 +1,62 @@
+"""The `onnx-rewrite` command: arguments in, text out.
+
+Each command is a module with `add_arguments`, `run`, and a docstring that is its help.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import io
+import os
+import sys
+from collections.abc import Sequence
+
+from onnx_rewrite.errors import Error, LoweringError, VerificationError
+from onnx_rewrite.text import printable
+
+_COMMANDS = ("lower", "verify", "rules")
+_DESCRIPTION = """Rewrite the ONNX operators that a target refuses into ones that it accepts, and check the result.
+
+    onnx-rewrite lower model.onnx -o lowered.onnx --deny ReduceL2
+
+Exit status: 0 success; 1 a blocker, a mismatch or a wrong rule; 2 bad input or usage."""
+_INTERRUPTED = 130
+
+
+def _parser() -> argparse.ArgumentParser:
+    style = argparse.RawDescriptionHelpFormatter
+    parser = argparse.ArgumentParser(prog="onnx-rewrite", description=_DESCRIPTION, formatter_class=style)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name in _COMMANDS:
+        module = importlib.import_module(f"{__name__}.{name}")
+        text = module.__doc__ or ""
+        command = commands.add_parser(name, help=text.partition("\n")[0], description=text, formatter_class=style)
+        command.set_defaults(run=module.run)
+        module.add_arguments(command)
+    return parser
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    arguments = _parser().parse_args(words)
+    try:
+        status: int = arguments.run(arguments)
+        sys.stdout.flush()
+    except Error as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1 if isinstance(error, (LoweringError, VerificationError)) else 2
+    except KeyboardInterrupt:
+        return _INTERRUPTED
+    except BrokenPipeError:  # the reader has seen enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except Exception as error:
+        if os.environ.get("ONNX_REWRITE_DEBUG"):
+            raise
+        cause = "out of memory" if isinstance(error, MemoryError) else f"{type(error).__name__}: {printable(error)}"
+        print(f"error: {cause} (set ONNX_REWRITE_DEBUG=1 to see where)", file=sys.stderr)
+        return 2
+    return status

@@ -1,0 +1,62 @@
+"""Rewrite the ONNX operators that a target refuses into ones that it accepts, and check the result.
+
+The names below are the public interface; every sub-module is private. Each is imported when it is first used.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from onnx_rewrite.errors import Error, LoweringError, ModelError, RuleError, UsageError, VerificationError
+
+if TYPE_CHECKING:
+    from onnx_rewrite.dsl.builder import op
+    from onnx_rewrite.dsl.rule import Domain, decomposes, rewrites
+    from onnx_rewrite.dsl.signals import require
+    from onnx_rewrite.passes.lower import Result, lower
+    from onnx_rewrite.passes.verify import verify
+    from onnx_rewrite.passes.why import why
+    from onnx_rewrite.targets import Target
+
+_HOMES = {
+    "Domain": "dsl.rule",
+    "Result": "passes.lower",
+    "Target": "targets",
+    "decomposes": "dsl.rule",
+    "lower": "passes.lower",
+    "op": "dsl.builder",
+    "require": "dsl.signals",
+    "rewrites": "dsl.rule",
+    "verify": "passes.verify",
+    "why": "passes.why",
+}
+__all__ = [
+    "Domain",
+    "Error",
+    "LoweringError",
+    "ModelError",
+    "Result",
+    "RuleError",
+    "Target",
+    "UsageError",
+    "VerificationError",
+    "decomposes",
+    "lower",
+    "op",
+    "require",
+    "rewrites",
+    "verify",
+    "why",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,51 @@
+"""Checks the arguments that shape a plan, and gathers them into a request."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+import onnx
+
+from onnx_rewrite.dsl.library import Library
+from onnx_rewrite.dsl.loading import RuleSource, load_rules
+from onnx_rewrite.dsl.rule import Rule
+from onnx_rewrite.errors import UsageError
+from onnx_rewrite.ir.model import ops_in
+from onnx_rewrite.opsets.schemas import standard_ops
+from onnx_rewrite.patterns import built_in_rules
+from onnx_rewrite.planning.pinning import Shapes
+from onnx_rewrite.planning.plan import Request
+from onnx_rewrite.targets import Target, load_target
+from onnx_rewrite.targets.files import op_names
+from onnx_rewrite.text import printable, suggestion
+
+TargetSource = Target | str | os.PathLike[str] | None
+Rules = RuleSource | Iterable[RuleSource]
+
+
+def request_for(
+    model: onnx.ModelProto,
+    target: TargetSource = None,
+    deny: str | Iterable[str] = (),
+    opset: int | None = None,
+    input_shapes: Shapes | None = None,
+    rules: Rules = (),
+    freeze_weights: bool = False,
+    exact: bool = False,
+) -> Request:
+    if opset is not None and type(opset) is not int:
+        raise UsageError(f"the opset must be a whole number, not {opset!r}")
+    library = Library([*load_rules(rules), *built_in_rules()])
+    names = [name for name in deny.split(",") if name.strip()] if isinstance(deny, str) else list(deny)
+    known = () if standard_ops().issuperset(names) else (*library.ops, *ops_in(model))
+    denied = op_names(names, {op.rpartition("::")[2] for op in known})
+    return Request(library, load_target(target).denying(denied), opset, input_shapes or {}, freeze_weights, exact)
+
+
+def rule_named(name: str, rules: Rules = ()) -> Rule:
+    """One of the user's rules, or else a built-in one."""
+    by_name = {rule.name: rule for rule in (*built_in_rules(), *load_rules(rules))}
+    if name not in by_name:
+        raise UsageError(f"there is no rule {printable(name)}{suggestion(name, by_name)}")
+    return by_name[name]

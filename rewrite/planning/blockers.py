@@ -1,0 +1,94 @@
+"""Nodes that have no route, and the message that tells a user what to do about them."""
+
+from __future__ import annotations
+
+import keyword
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from onnx_rewrite.ir.graph import Node
+from onnx_rewrite.opsets.schemas import schema_of
+from onnx_rewrite.planning.route import NoRoute
+from onnx_rewrite.text import counted, printable
+
+_MOST_DEPTH = 4
+
+
+@dataclass(frozen=True)
+class Blocker:
+    """A node that the target refuses, and why each rule for it stepped aside."""
+
+    node: str
+    op: str
+    #: The nodes and attributes that lead to its subgraph; empty in the main graph.
+    path: tuple[str, ...]
+    #: What is refused: the op, or some form of it.
+    refused: str
+    reasons: tuple[str, ...]
+    _opsets: frozenset[int] = field(default=frozenset(), repr=False, compare=False)
+    _signature: str = field(default="x", repr=False, compare=False)
+
+    @property
+    def location(self) -> str:
+        return " > ".join(map(printable, [*self.path, self.node]))
+
+
+def blocker_for(node: Node, path: tuple[str, ...], failure: NoRoute) -> Blocker:
+    reasons = tuple(f"{rule.name}: {_explained(why)}" for rule, why in failure.attempts)
+    return Blocker(node.label, node.op, path, failure.what, reasons, frozenset(failure.opsets), _signature(node))
+
+
+def _explained(why: str | NoRoute, depth: int = 0) -> str:
+    if isinstance(why, str):
+        return why
+    # A rule that only leads back to where the search came from says nothing new.
+    further = [inner for _, inner in why.attempts if not (isinstance(inner, NoRoute) and not inner.what)]
+    if not further or depth == _MOST_DEPTH:
+        return f"it needs {why.what}, which has no {'other ' * bool(why.attempts)}route"
+    return f"it needs {why.what}, and for that {_explained(further[0], depth + 1)}"
+
+
+def _identifier(name: str) -> str:
+    plain = re.sub(r"\W", "_", re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name), flags=re.ASCII).lower()
+    return plain if plain.isidentifier() and not keyword.iskeyword(plain) else f"_{plain}"
+
+
+def _signature(node: Node) -> str:
+    if (schema := schema_of(node.op)) is not None:
+        inputs = ["*" * f.variadic + _identifier(f.name) + "=None" * f.optional for f in schema.inputs]
+        keywords = sorted(schema.kinds)
+    else:
+        inputs = ["x"] if len(node.inputs) == 1 else [f"x{index}" for index in range(len(node.inputs))]
+        keywords = [attribute.name for attribute in node.proto.attribute]
+    plain = [name for name in keywords if name.isascii() and name.isidentifier() and not keyword.iskeyword(name)]
+    star = ["*"] if plain and not any(name.startswith("*") for name in inputs) else []
+    return ", ".join([*inputs, *star, *plain, *["**rest"] * (len(plain) < len(keywords))])
+
+
+def _starter(blocker: Blocker) -> list[str]:
+    name = blocker.op if "::" in blocker.op or schema_of(blocker.op) else f"*::{blocker.op}"
+    quoted = printable(name.replace("\\", "\\\\").replace('"', '\\"'))
+    return [
+        "from onnx_rewrite import decomposes, op",
+        "",
+        f'@decomposes("{quoted}")',
+        f"def {_identifier(name.rpartition('::')[2])}({blocker._signature}):",
+        "    return ...  # the formula, from ops that the target accepts",
+    ]
+
+
+def describe(blockers: Sequence[Blocker], target: str, hints: Sequence[str] = ()) -> str:
+    by_op: dict[str, dict[tuple[str, tuple[str, ...]], list[Blocker]]] = {}
+    for blocker in blockers:
+        by_op.setdefault(blocker.op, {}).setdefault((blocker.refused, blocker.reasons), []).append(blocker)
+    lines = [f"{counted(len(blockers), 'node')} with no route to {printable(target)}"]
+    for op, groups in by_op.items():
+        lines += ["", f"{printable(op)} ({counted(sum(map(len, groups.values())), 'node')})"]
+        for (refused, reasons), group in groups.items():
+            lines.append(f"  at {', '.join(blocker.location for blocker in group)}")
+            lines += [f"    refused: {printable(refused)}"] * (refused != op)
+            lines += [f"    {printable(reason)}" for reason in reasons or ["there is no rule for it"]]
+    lines += ["", *hints] if hints else []
+    lines += ["", "To add a rule, complete this in a file and pass it with --rules:", ""]
+    return "\n".join([*lines, *(f"    {line}".rstrip() for line in _starter(blockers[0]))])

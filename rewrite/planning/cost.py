@@ -1,0 +1,61 @@
+"""What a route costs. Only the order matters: exact, then unconditional, then runnable, then quick."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from onnx_rewrite.dsl.rule import Rule
+from onnx_rewrite.dsl.term import Call
+from onnx_rewrite.ir.types import Type
+
+#: What is assumed of a dimension or a trip count that is not known.
+_TYPICAL_SIZE = 32
+#: The cost of starting a node, in elements.
+_OVERHEAD = 500
+_FREE = frozenset(["Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Shape", "Size"])
+#: These touch only the elements that they pick.
+_PICKING = frozenset(["Gather", "GatherElements", "GatherND", "Slice"])
+_PER_ELEMENT = {
+    **dict.fromkeys(["Transpose", "Where", "Div", "Sqrt", "Gather", "Pad"], 2),
+    **dict.fromkeys(["Exp", "Log", "Tanh", "Sigmoid", "Erf", "Sin", "Cos", "Softmax"], 4),
+    **dict.fromkeys(["Pow", "Atan", "GatherElements", "GatherND", "ScatterElements", "ScatterND", "TopK"], 10),
+}
+#: Multiply-adds in a matrix product run this much faster than elementwise ops.
+_PRODUCT_SPEED = 16
+
+
+class Cost(NamedTuple):
+    error: float = 0.0
+    domains: int = 0
+    missing_kernels: int = 0
+    time: float = 0.0
+
+    def plus(self, other: Cost) -> Cost:
+        return Cost(self[0] + other[0], self[1] + other[1], self[2] + other[2], self[3] + other[3])
+
+
+def declared_cost(rule: Rule) -> Cost:
+    return Cost(rule.error, rule.domain is not None)
+
+
+def _elements(type_: Type, start: int = 0, end: int | None = None) -> int:
+    dims = (_TYPICAL_SIZE,) * 2 if type_.shape is None else type_.shape[start:end]
+    return math.prod(size if isinstance(size, int) else _TYPICAL_SIZE for size in dims)
+
+
+def running_time(call: Call) -> float:
+    """A rough estimate, in elements touched."""
+    inputs = [term.type for term in call.inputs if term is not None]
+    made = max(_elements(term.type) for term in call.outputs)
+    work: float = 0 if call.op in _FREE else made if call.op in _PICKING else max([made, *map(_elements, inputs)])
+    if call.op in ("MatMul", "Gemm", "MatMulInteger"):
+        work += made * _elements(inputs[0], -1) / _PRODUCT_SPEED
+    elif call.op in ("Conv", "ConvTranspose", "ConvInteger"):
+        work += made * _elements(inputs[1], 1) / (_PRODUCT_SPEED if call.attributes["group"] == 1 else 2)
+    elif "kernel_shape" in call.attributes:
+        work += made * math.prod(call.attributes["kernel_shape"]) / 2
+    time, body = _OVERHEAD + work * _PER_ELEMENT.get(call.op, 1), call.home
+    while body is not None:
+        time, body = time * (_TYPICAL_SIZE if body.parameters else 1), body.parent
+    return time

@@ -1,0 +1,148 @@
+"""The sweep that replaces what the target refuses, and folds what that makes constant."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+
+from onnx_rewrite.analysis.folding import is_worth_folding
+from onnx_rewrite.analysis.memo import Memo
+from onnx_rewrite.analysis.scope import form_key
+from onnx_rewrite.dsl.signals import StepAside
+from onnx_rewrite.dsl.term import Body, Term
+from onnx_rewrite.ir import attributes
+from onnx_rewrite.ir.graph import Node
+from onnx_rewrite.opsets.form import Form
+from onnx_rewrite.opsets.schemas import schema_of
+from onnx_rewrite.planning.blockers import Blocker, blocker_for
+from onnx_rewrite.planning.emission import Stencil
+from onnx_rewrite.planning.route import NoRoute, Route
+from onnx_rewrite.planning.sweep import Edit, Place, Sweep, Work
+
+Inputs = Sequence[Term | None]
+
+
+class Lowering(Sweep):
+    """With `folds_shapes`, arithmetic on sizes that are now known is folded too."""
+
+    status = "lowering"
+
+    def __init__(self, work: Work, folds_shapes: bool = False, standard_only: bool = False) -> None:
+        super().__init__(work)
+        self.target, self.opset = self.planner.target, self.planner.opset
+        self.folds_shapes, self.standard_only = folds_shapes, standard_only
+        #: Nodes with no route, each with the function call that it stands in, and whether it may stay all the same.
+        self.stuck: list[tuple[Node, Node | None, Blocker, bool]] = []
+        self._made_constant: set[Term] = set()
+        self._stencils: Memo[Stencil] = Memo()
+        self._settled: dict[tuple[str, int], bool] = {}
+
+    def has_work(self) -> bool:
+        return self.folds_shapes or not all(self._is_settled(op, self.model.opset) for op in self.model.ops)
+
+    def must_inline(self, call: Node) -> bool:
+        stays = self.target.lists(call.op, self.opset) or self._tolerates(call)
+        return self.opset != self.model.opset or self.standard_only or not stays
+
+    def rewrite(self, node: Node, inputs: Inputs, terms: Sequence[Term], place: Place) -> Node | None:
+        if (self._made_constant or self.folds_shapes) and self._follows_from_constants(node, inputs, terms, place):
+            return None
+        if self._is_settled(node.op, node.opset):
+            return node
+        if (kept := self._kept(node, inputs, terms, place)) is not None:
+            return kept
+        try:
+            self._lower(node, inputs, terms, place)
+        except NoRoute as failure:
+            has_own_rule = any(not rule.is_built_in for rule, _ in failure.attempts)
+            blocker = blocker_for(node, place.path, failure)
+            self.stuck.append((node, self.caller, blocker, self._tolerates(node) and not has_own_rule))
+            return node
+        return None
+
+    def _tolerates(self, node: Node) -> bool:
+        return self.target.tolerates(node.op, node.opset) and not self.standard_only
+
+    def _is_settled(self, op: str, opset: int) -> bool:
+        """Whether every node of this op stays as it is."""
+        if (settled := self._settled.get((op, opset))) is None:
+            same = schema_of(op, opset) is schema_of(op, self.opset) and not (self.standard_only and "::" in op)
+            settled = self._settled[op, opset] = (
+                same and self.target.lists(op, opset) and not self.target.has_limits(op)
+            )
+        return settled
+
+    def _kept(self, node: Node, inputs: Inputs, terms: Sequence[Term], place: Place) -> Node | None:
+        """The node as the result has it, if the target takes it with these inputs and attributes."""
+        if not self.target.lists(node.op, node.opset) or (self.standard_only and "::" in node.op):
+            return None
+        form = place.scope.form_of(node, inputs, [term.type for term in terms])
+        if schema_of(node.op, node.opset) is schema_of(node.op, self.opset):
+            return node if self.target.refusal(form) is None else None
+        call = terms[0].call
+        with suppress(StepAside):
+            if node.op == "Constant" and "value" in form.attributes and (schema := schema_of("Constant", self.opset)):
+                same = terms[0].type.schema_name in schema.outputs[0].types
+            else:
+                same = call is not None and _spells(form, self.planner.accepted(call))
+            if same:
+                return Node(node.op, node.inputs, node.outputs, node.proto, self.opset, node.bodies, node.new_name)
+        return None
+
+    def _follows_from_constants(self, node: Node, inputs: Inputs, terms: Sequence[Term], place: Place) -> bool:
+        """Fold or decide a node that this run gave constant inputs."""
+        given = [term for term in inputs if term is not None]
+        fresh = any(term in self._made_constant for term in given)
+        if all(map(is_worth_folding, terms)):
+            if not fresh and not (self.folds_shapes and not all(term.constant for term in given)):
+                return False
+        elif not (node.op == "If" and fresh):
+            return False
+        with suppress(NoRoute, StepAside):
+            route = self.planner.route(terms, away_from=terms[0].call if node.op == "If" else None)
+            self._replace(node, terms, route, place)
+            return True
+        return False
+
+    def _lower(self, node: Node, inputs: Inputs, terms: Sequence[Term], place: Place) -> None:
+        wanted = place.scope.wanted(node)
+        if node.bodies or node.op == "Constant":
+            self._replace(node, terms, self._route(terms, wanted), place)
+            return
+        key = place, form_key(node, inputs), wanted, tuple([term.type.dtype for term in terms])
+        if (stencil := self._stencils.get(key, inputs)) is not None:
+            rules = tuple(stencil.route.rules)
+            self.record(Edit([node], stencil.stamped(node, place.constants), {}, rules, place, stencil.route))
+            place.scope.bind(node.outputs, terms)
+            return
+        store = self._stencils.watch(key, inputs)
+        route = self._route(terms, wanted)
+        edit = self._replace(node, terms, route, place, route)
+        stays_local = {term.name for term in route.needs if term is not None} <= set(node.inputs)
+        if stays_local and edit.after and not edit.others and not any(new.bodies for new in edit.after):
+            store(Stencil(node, edit.after, route))
+
+    def _route(self, terms: Sequence[Term], wanted: tuple[bool, ...]) -> Route:
+        if (call := terms[0].call) is not None and call.outputs is terms:
+            call.wanted = wanted[: len(terms)]
+        return self.planner.route(term for term, is_read in zip(terms, wanted) if is_read)
+
+    def _replace(self, node: Node, terms: Sequence[Term], route: Route, place: Place, form: Hashable = None) -> Edit:
+        edit = self.replace([node], terms, route, place, form=form)
+        if node.op != "Constant":
+            self._made_constant.update(place.scope[name] for name, term in edit.others.items() if term.name is None)
+        return edit
+
+
+def _spells(written: Form, wanted: Form) -> bool:
+    """Whether a node as it is written means `wanted` in that one's opset."""
+    schema = schema_of(wanted.op, wanted.opset)
+    if schema is None or written.op != wanted.op or list(map(id, written.inputs)) != list(map(id, wanted.inputs)):
+        return False
+    meant = schema.defaults | written.attributes
+    if "kernel_shape" not in meant and "kernel_shape" not in schema.required:
+        wanted.attributes.pop("kernel_shape", None)
+    asked = schema.defaults | wanted.attributes
+    return meant.keys() == asked.keys() and all(
+        isinstance(value, Body) or attributes.key(value) == attributes.key(meant[name]) for name, value in asked.items()
+    )

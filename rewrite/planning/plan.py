@@ -1,0 +1,173 @@
+"""The plan for a whole model: a dry run of every edit. `lower` writes it, and nothing else can disagree with it."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from onnx_rewrite.analysis.scope import Reader, Scope
+from onnx_rewrite.dsl.library import Library
+from onnx_rewrite.errors import UsageError
+from onnx_rewrite.ir.model import Model, ir_version_of
+from onnx_rewrite.opsets.schemas import OLDEST_WRITTEN, newest_opset
+from onnx_rewrite.planning.blockers import Blocker
+from onnx_rewrite.planning.lowering import Lowering
+from onnx_rewrite.planning.pinning import Shapes, declare_sizes, pinned_types
+from onnx_rewrite.planning.rewriting import apply_rewrites, until_stable
+from onnx_rewrite.planning.search import Planner
+from onnx_rewrite.planning.sweep import Sweep, Work
+from onnx_rewrite.progress import Progress, silent
+from onnx_rewrite.storage import Stored
+from onnx_rewrite.targets import Target
+
+#: One round of an optional clean-up. It is repeated until it changes nothing.
+Pass = Callable[[Work], None]
+
+
+@dataclass(frozen=True)
+class Request:
+    library: Library
+    target: Target
+    opset: int | None = None
+    input_shapes: Shapes = field(default_factory=dict)
+    freeze_weights: bool = False
+    exact: bool = False
+    passes: Sequence[Pass] = ()
+    progress: Progress = silent
+
+
+@dataclass
+class Plan:
+    work: Work
+    request: Request
+    blockers: list[Blocker] = field(default_factory=list)
+    #: Nodes with no route that may stay all the same.
+    kept: list[Blocker] = field(default_factory=list)
+    #: The outputs of the nodes that are blocked, kept, approximated or rewritten on a condition.
+    troubled: set[str] = field(default_factory=set)
+    #: Where input shapes were pinned: the terms of the main graph.
+    pinned: Scope | None = None
+
+    @property
+    def opset(self) -> int:
+        return self.work.planner.opset
+
+    def write(self) -> Stored:
+        """Put the plan into the model's protobuf message, once."""
+        model = self.work.model
+        if self.pinned is not None:
+            declare_sizes(self.pinned)
+        same_versions = self.opset == model.opset and model.ir_version == model.stored.proto.ir_version
+        if not self.work.edits and same_versions and not self.request.freeze_weights:
+            return model.stored
+        with _collector_paused():
+            return model.write(self.opset)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Planning makes many small objects and frees few; the collector's scans would double its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def plan(stored: Stored, request: Request) -> Plan:
+    """At the opset asked for; else at the model's own where the target allows it, or the lowest that has a route."""
+    with _collector_paused():
+        model = Model(stored)
+        lowest, highest = _opset_range(request)
+        opset = request.opset or min(max(model.opset, lowest), highest)
+        best = last = _with_patterns(model, request, opset)
+        if opset < OLDEST_WRITTEN and (best.work.edits or best.blockers or _later_opsets(best)):
+            best = last = _with_patterns(Model(stored), request, OLDEST_WRITTEN)
+        later: set[int] = set()
+        while best.blockers and request.opset is None:
+            later = {opset for opset in later | _later_opsets(last) if last.opset < opset <= highest}
+            if not later:
+                break
+            last = _with_patterns(Model(stored), request, min(later))
+            best = last if len(last.blockers) < len(best.blockers) else best
+        return best
+
+
+def _opset_range(request: Request) -> tuple[int, int]:
+    target, opset = request.target, request.opset
+    lowest, highest = target.min_opset or 1, min(target.max_opset or newest_opset(), newest_opset())
+    if opset is not None and not max(lowest, OLDEST_WRITTEN) <= opset <= highest:
+        raise UsageError(f"the opset must be from {max(lowest, OLDEST_WRITTEN)} to {highest}, not {opset}")
+    return lowest, highest
+
+
+def _later_opsets(plan: Plan) -> set[int]:
+    return plan.work.wished_opsets.union(*(blocker._opsets for blocker in (*plan.blockers, *plan.kept)))
+
+
+def _with_patterns(model: Model, request: Request, opset: int) -> Plan:
+    """A pattern takes accepted nodes with it, so it is a route only for a node that has no plain one."""
+    first = _attempt(model, request, opset)
+    patterns = [rule for rule in request.library.rewrites if rule.is_built_in]
+    if not first.troubled or not any(all(need & model.ops for need in rule.pattern.needs) for rule in patterns):
+        return first
+    return _attempt(Model(model.stored), request, opset, first.troubled)
+
+
+def begin(model: Model, request: Request, planner: Planner) -> Work:
+    if request.freeze_weights:
+        model.freeze_weights()
+    if planner.opset != model.opset:
+        model.ir_version = max(model.ir_version, ir_version_of(planner.opset))
+    if request.opset is not None or planner.opset < model.opset:
+        # Before IR version 4, a subgraph can have no initializers.
+        floor = 4 if any(graph.initializers for graph in model.graph.walk() if graph is not model.graph) else 0
+        model.ir_version = min(model.ir_version, max(ir_version_of(planner.opset), floor))
+    reader = Reader(model, planner.foreign_types)
+    reader.input_types = pinned_types(
+        {name: reader.input_types[name] for name in model.graph.inputs}, request.input_shapes
+    )
+    return Work(model, planner, reader, request.progress)
+
+
+def _attempt(model: Model, request: Request, opset: int, troubled: Collection[str] = ()) -> Plan:
+    library = request.library
+    work = begin(model, request, Planner(library, request.target, opset, request.exact))
+    own = [rule for rule in library.rewrites if not rule.is_built_in]
+
+    def improve() -> None:
+        apply_rewrites(work, own)
+        for optional in request.passes:
+            optional(work)
+
+    until_stable(work, improve)
+    if troubled:
+        apply_rewrites(work, [rule for rule in library.rewrites if rule.is_built_in], covering=troubled)
+    lowering = Lowering(work, folds_shapes=bool(request.input_shapes), standard_only=request.opset is not None)
+    count = len(work.edits)
+    if lowering.has_work():
+        lowering.run()
+    found = Plan(work, request)
+    for edit in work.edits[count:]:
+        if any(rule.is_built_in and (rule.error or rule.domain) for rule in edit.rules):
+            found.troubled.update(edit.before[-1].outputs)
+    if len(work.edits) > count:
+        until_stable(work, improve)
+    if request.input_shapes:
+        found.pinned = Sweep(work).run()
+    _sort_out(lowering, found)
+    return found
+
+
+def _sort_out(lowering: Lowering, found: Plan) -> None:
+    """A node with no route is no obstacle if it has died since."""
+    graphs = found.work.model.graph.walk() if lowering.stuck else ()
+    alive = {id(node.proto) for graph in graphs for node in graph.nodes}
+    for node, caller, blocker, may_stay in lowering.stuck:
+        if id(node.proto) in alive or (caller is not None and id(caller.proto) in alive):
+            (found.kept if may_stay else found.blockers).append(blocker)
+            found.troubled.update(node.outputs)

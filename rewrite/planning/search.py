@@ -1,0 +1,247 @@
+"""The search for the best route from a refused call to accepted nodes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from onnx_rewrite.analysis.folding import exact_value_of
+from onnx_rewrite.analysis.memo import Memo, signature
+from onnx_rewrite.analysis.scope import Unreadable, standing_for
+from onnx_rewrite.dsl.builder import op
+from onnx_rewrite.dsl.library import Library
+from onnx_rewrite.dsl.rule import Decomposition, Results, Rule
+from onnx_rewrite.dsl.signals import StepAside, require
+from onnx_rewrite.dsl.term import Call, Term, calls_behind, inside, next_serial
+from onnx_rewrite.errors import RuleError
+from onnx_rewrite.ir import attributes
+from onnx_rewrite.ir.types import FLOAT64, Type, is_float
+from onnx_rewrite.opsets.form import Form, NeedsOpset
+from onnx_rewrite.opsets.schemas import OLDEST_WRITTEN
+from onnx_rewrite.opsets.writing import write
+from onnx_rewrite.planning.cost import Cost, declared_cost, running_time
+from onnx_rewrite.planning.route import NoRoute, Route, is_literal
+from onnx_rewrite.targets import Target
+from onnx_rewrite.targets.kernels import has_kernel
+
+MOST_DEPTH = 14
+MOST_SEARCHES = 3000
+#: Ways to give a value a second name, for a graph output that would otherwise be no node's own.
+_COPIES: Sequence[Callable[[Term], Term]] = (
+    op.Identity,
+    lambda x: op.Reshape(x, [0] * x.rank),
+    lambda x: op.Cast(x, to=x.dtype),
+    lambda x: x * 1,
+    lambda x: x + 0,
+    lambda x: op.Transpose(x, perm=range(x.rank)),
+)
+
+
+class _Candidate(NamedTuple):
+    rule: Decomposition
+    results: Results
+    #: Calls from this serial number on are the rule's own.
+    since: int
+    #: What it would cost if the target took all its nodes.
+    estimate: Cost
+
+
+def _rank(rule: Rule, cost: Cost) -> tuple[object, ...]:
+    return cost.error > 0, rule.is_built_in, cost
+
+
+class Planner:
+    """With `exact`, approximations are not used."""
+
+    #: Whether a mistake in a built-in rule is an error, as in a user's, rather than a reason to try the next.
+    strict = False
+
+    def __init__(self, library: Library, target: Target, opset: int, exact: bool = False) -> None:
+        self.library, self.target, self.opset, self.exact = library, target, opset, exact
+        self._outcomes: Memo[Decomposition | NoRoute] = Memo()
+        self._under_way: set[Hashable] = set()
+        self._searches = 0
+
+    def route(self, terms: Iterable[Term | None], away_from: Call | None = None) -> Route:
+        """The best route for terms that are not yet in the graph, with one call taken as refused. Raises NoRoute."""
+
+        def place(call: Call) -> Route:
+            return self._search(call, StepAside(call.op)) if call is away_from else self._place(call)
+
+        self._searches = 0
+        try:
+            return self._cover(terms, 0, place)
+        except StepAside as reason:
+            raise NoRoute(str(reason)) from None
+
+    def direct_route(self, terms: Iterable[Term | None]) -> Route:
+        """The terms as they are. Raises StepAside where the target refuses one."""
+        return self._cover(terms, 0, self._direct)
+
+    def accepted(self, call: Call) -> Form:
+        """The call as a node that the target takes. Raises StepAside with what it refuses."""
+        if isinstance(call, Unreadable):
+            raise StepAside(f"{call.op}, as {call.reason}")
+        if self.opset < OLDEST_WRITTEN:
+            raise NeedsOpset("a new node", OLDEST_WRITTEN)
+        try:
+            form = write(call, self.opset)
+        except NeedsOpset as later:
+            require(self.target.lists(call.op, later.opset), call.op)
+            raise
+        if (refusal := self.target.refusal(form)) is not None:
+            raise StepAside(refusal)
+        return form
+
+    def copy(self, term: Term) -> Form:
+        """A node whose output equals the term."""
+        for copy in _COPIES:
+            with suppress(StepAside), inside(term.call.home if term.call else None):
+                call = copy(term).call
+                assert call is not None
+                return self.accepted(call)
+        raise NoRoute("Identity")
+
+    def foreign_types(self, call: Call) -> Sequence[Type]:
+        """What the first rule that applies makes of a non-standard op's outputs."""
+        for rule in self.library.decompositions(call.op):
+            with suppress(StepAside, RuleError):
+                return [Type() if term is None else term.type for term in rule.apply(call)]
+        return ()
+
+    def rules_for(self, call: Call) -> Sequence[Decomposition]:
+        return () if isinstance(call, Unreadable) else self.library.decompositions(call.op)
+
+    def _cover(self, terms: Iterable[Term | None], since: int, place: Callable[[Call], Route]) -> Route:
+        """Work back from the terms, so that what a route turns out not to read costs nothing."""
+        pending = list(terms)
+        route, results, seen = Route(), set(pending), set()
+        while pending:
+            term = pending.pop()
+            if term is None or term in seen:
+                continue
+            seen.add(term)
+            if term.name is not None or (term.call is not None and term.call.serial < since):
+                route.needs.append(term)
+            elif is_literal(term):
+                _check_literal(term, may_overflow=term in results)
+            elif term.call is not None and term.call not in route.choices:
+                route.absorb(step := place(term.call))
+                pending += step.needs
+        return route
+
+    def _direct(self, call: Call, form: Form | None = None) -> Route:
+        form = form or self.accepted(call)
+        needs = [*form.inputs, *(result for body in call.bodies for result in body.results)]
+        return Route({call: form}, {}, Cost(0, 0, not has_kernel(form), running_time(call)), needs)
+
+    def _place(self, call: Call) -> Route:
+        try:
+            direct = self._direct(call)
+        except StepAside as refusal:
+            try:
+                return self._search(call, refusal)
+            except NoRoute:
+                if all(term.constant for term in call.outputs):
+                    return Route({call: [standing_for(term) for term in call.outputs]})
+                if call.outputs[0].label is not None and self._tolerates(call):
+                    return self._direct(call, write(call, self.opset))
+                raise
+        if direct.cost.missing_kernels:
+            with suppress(NoRoute):
+                other = self._search(call, StepAside(call.op))
+                return other if other.cost[:3] < direct.cost[:3] else direct
+        return direct
+
+    def _tolerates(self, call: Call) -> bool:
+        """A non-standard node of an inlined body is no worse off than it was."""
+        return not isinstance(call, Unreadable) and self.target.tolerates(call.op, self.opset)
+
+    def _search(self, call: Call, refusal: StepAside) -> Route:
+        key = call.op, attributes.key(call.attributes), signature(call.inputs), len(call.outputs), call.wanted
+        known = self._outcomes.get(key, call.inputs)
+        if isinstance(known, NoRoute) and known.cycles <= self._under_way:
+            raise known.with_traceback(None)
+        if isinstance(known, Decomposition):
+            with suppress(NoRoute):
+                return self._best(call, refusal, [known])[1]
+        self._searches += 1
+        if self._searches > MOST_SEARCHES or len(self._under_way) >= MOST_DEPTH:
+            raise NoRoute(f"{refusal} (the search stopped at its limit)", cycles=frozenset([object()]))
+        store = self._outcomes.watch(key, call.inputs)
+        try:
+            rule, route = self._best(call, refusal, self.rules_for(call))
+        except NoRoute as failure:
+            store(failure)
+            raise
+        store(rule)
+        return route
+
+    def _best(self, call: Call, refusal: StepAside, rules: Sequence[Decomposition]) -> tuple[Decomposition, Route]:
+        # A rule is not entered again for operands of the same kind: that way lie only cycles.
+        kind = call.op, tuple((t.type.dtype, len(t.type.shape or ()), t.constant) for t in call.inputs if t is not None)
+        attempts: list[tuple[Rule, str | NoRoute]] = []
+        candidates = []
+        for rule in rules:
+            if (rule, kind) in self._under_way:
+                attempts.append((rule, NoRoute("", cycles=frozenset([(rule, kind)]))))
+                continue
+            try:
+                candidates.append(self._candidate(rule, call))
+            except StepAside as reason:
+                attempts.append((rule, str(reason)))
+        best: tuple[Decomposition, Route] | None = None
+        for rule, results, since, estimate in sorted(candidates, key=lambda c: _rank(c.rule, c.estimate)):
+            if best is not None and _rank(rule, estimate) >= _rank(best[0], best[1].cost):
+                break
+            self._under_way.add((rule, kind))
+            try:
+                route = Route({call: results}, {rule: None}, declared_cost(rule))
+                route.absorb(rest := self._cover(results, since, self._place))
+                route.needs = rest.needs
+                if best is None or _rank(rule, route.cost) < _rank(best[0], best[1].cost):
+                    best = rule, route
+            except (StepAside, NoRoute) as reason:
+                attempts.append((rule, reason if isinstance(reason, NoRoute) else str(reason)))
+            finally:
+                self._under_way.remove((rule, kind))
+        if best is None:
+            failure = NoRoute(str(refusal), attempts, refusal.opset if isinstance(refusal, NeedsOpset) else None)
+            failure.cycles -= {(candidate.rule, kind) for candidate in candidates}
+            raise failure
+        return best
+
+    def _candidate(self, rule: Decomposition, call: Call) -> _Candidate:
+        require(not (self.exact and rule.error), "it is an approximation, and those were ruled out")
+        since = next_serial()
+        results = self._applied(rule, call)
+
+        def is_outside(term: Term) -> bool:
+            return term.call is None or term.call.serial < since or is_literal(term)
+
+        time = sum(map(running_time, calls_behind(results, is_outside)))
+        return _Candidate(rule, results, since, declared_cost(rule)._replace(time=time))
+
+    def _applied(self, rule: Decomposition, call: Call) -> Results:
+        try:
+            return rule.apply(call)
+        except RuleError as error:
+            if self.strict or not rule.is_built_in:
+                raise
+            # Most likely the node is invalid in a way that inference does not see. Another rule may still serve.
+            raise StepAside(str(error).partition(f"in the rule {rule.name}: ")[2]) from None
+
+
+def _check_literal(term: Term, may_overflow: bool) -> None:
+    """A constant that its dtype cannot hold would change the formula without a word."""
+    exact = exact_value_of(term)
+    if not is_float(term.dtype) or exact.dtype == term.dtype or term.dtype == FLOAT64:
+        return
+    rounded = term.value
+    if not may_overflow and (lost := np.isinf(rounded) & np.isfinite(exact)).any():
+        raise StepAside(f"the constant {exact[lost].flat[0]:.3g} overflows {term.dtype.name}")
+    if term.call is None and not exact.ndim and exact != 0 and rounded == 0:
+        raise StepAside(f"the constant {exact:.3g} vanishes in {term.dtype.name}")

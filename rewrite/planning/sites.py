@@ -1,0 +1,87 @@
+"""Each edit as two small models, for verification to check by itself."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+
+import onnx
+
+from onnx_rewrite.dsl.term import Term
+from onnx_rewrite.equivalence import Site
+from onnx_rewrite.ir import types
+from onnx_rewrite.ir.graph import Node
+from onnx_rewrite.ir.model import ir_version_of
+from onnx_rewrite.planning.plan import Plan
+from onnx_rewrite.planning.sweep import Edit
+
+
+def sites_of(plan: Plan, original: onnx.ModelProto) -> Iterator[Site]:
+    graph = original.graph
+    tappable = {*(name for node in graph.node for name in node.output), *(value.name for value in graph.input)}
+    for edit in plan.work.edits:
+        node = edit.before[-1]
+        if edit.form is None or node.op == "Constant" or not _outputs(edit) or len({n.opset for n in edit.before}) > 1:
+            continue
+        inputs = {name: edit.place.scope[name] for name in _free(edit)}
+        computed = {name: term for name, term in inputs.items() if not term.constant}
+        is_tappable = not edit.place.path and tappable.issuperset(computed)
+        if not is_tappable and any(term.sizes is not None for term in computed.values()):
+            continue  # made-up inputs would contradict the sizes that the route relied on
+        models = functools.partial(_models, edit, inputs, original, plan.opset)
+        rules = tuple(rule.name for rule in edit.rules)
+        yield Site(node.label, node.op, rules, models, is_tappable, edit.form, sum(rule.error for rule in edit.rules))
+
+
+def _outputs(edit: Edit) -> list[str]:
+    made = {*edit.others, *(name for node in edit.after for name in node.outputs)}
+    return [name for name in edit.before[-1].outputs if name in made]
+
+
+def _free_in(nodes: Sequence[Node], results: Sequence[str] = ()) -> list[str]:
+    own = {"", *(name for node in nodes for name in node.outputs)}
+    return [name for name in dict.fromkeys([*(n for node in nodes for n in node.reads()), *results]) if name not in own]
+
+
+def _after(edit: Edit) -> list[Node]:
+    """The new nodes, behind those of the match whose outputs they still read."""
+    read = _free_in(edit.after, [term.name for term in edit.others.values() if term.name])
+    nodes = list(edit.after)
+    for node in reversed(edit.before[:-1]):
+        if any(name in read for name in node.outputs):
+            nodes.insert(0, node)
+            read += node.reads()
+    return nodes
+
+
+def _free(edit: Edit) -> list[str]:
+    aliased = [term.name for term in edit.others.values() if term.name]
+    return list(dict.fromkeys([*_free_in(edit.before), *_free_in(_after(edit), aliased)]))
+
+
+def _models(
+    edit: Edit, inputs: dict[str, Term], original: onnx.ModelProto, opset: int
+) -> tuple[onnx.ModelProto, onnx.ModelProto]:
+    def model(nodes: Sequence[Node], others: dict[str, Term], version: int) -> onnx.ModelProto:
+        proto = onnx.ModelProto(ir_version=max(ir_version_of(version), 4))
+        proto.opset_import.add(domain="", version=version)
+        proto.opset_import.extend(entry for entry in original.opset_import if entry.domain not in ("", "ai.onnx"))
+        proto.functions.extend(original.functions if any(node.bodies for node in nodes) else ())
+        graph = proto.graph
+        graph.name = "site"
+        for node in nodes:
+            node.write(graph.node.add())
+        for name, term in others.items():
+            if term.name is None:
+                graph.initializer.append(onnx.numpy_helper.from_array(term.value, f"{name}/value"))
+            graph.node.append(onnx.helper.make_node("Identity", [term.name or f"{name}/value"], [name]))
+        read = _free_in(nodes, [term.name for term in others.values() if term.name])
+        for name, term in inputs.items():
+            if not term.constant:
+                graph.input.append(types.value_info(name, term.type, repr))
+            elif name in read:
+                graph.initializer.append(onnx.numpy_helper.from_array(term.value, name))
+        graph.output.extend(onnx.ValueInfoProto(name=name) for name in _outputs(edit))
+        return proto
+
+    return model(edit.before, {}, edit.before[-1].opset), model(_after(edit), edit.others, opset)

@@ -1,0 +1,229 @@
+"""One walk over a model's nodes, in which some are replaced. It owns the wiring, so that no rule has to."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import onnx
+
+from onnx_rewrite.analysis.scope import Reader, Scope, standing_for
+from onnx_rewrite.dsl.rule import Rule
+from onnx_rewrite.dsl.term import Body, Term
+from onnx_rewrite.ir import types
+from onnx_rewrite.ir.graph import Graph, Node, subgraphs
+from onnx_rewrite.ir.model import Model
+from onnx_rewrite.planning.emission import Constants, Emission
+from onnx_rewrite.planning.route import NoRoute, Route, is_literal
+from onnx_rewrite.planning.search import Planner
+from onnx_rewrite.progress import Progress, silent
+
+_PROGRESS_EVERY = 64
+
+
+class Edit(NamedTuple):
+    """One replacement. The last of `before` is the node that was replaced; any others are what its pattern covered."""
+
+    before: Sequence[Node]
+    after: Sequence[Node]
+    #: Outputs that no node of `after` produces, with the named or constant term that they are.
+    others: dict[str, Term]
+    rules: tuple[Rule, ...]
+    place: Place
+    #: Equal for edits that are the same node on the same types, by the same route.
+    form: Hashable
+    #: What was done, where no rule says it.
+    action: str = ""
+
+
+@dataclass
+class Work:
+    """A model on its way to a target."""
+
+    model: Model
+    planner: Planner
+    reader: Reader
+    progress: Progress = silent
+    edits: list[Edit] = field(default_factory=list)
+    #: Later opsets in which a pattern's result could have been written.
+    wished_opsets: set[int] = field(default_factory=set)
+
+
+class Place:
+    """A graph while it is swept. `path` names the nodes and attributes that lead to it."""
+
+    def __init__(self, work: Work, scope: Scope, path: tuple[str, ...]) -> None:
+        self.scope, self.graph, self.path = scope, scope.graph, path
+        self.constants = Constants(work.planner, scope)
+        #: Values that are to take the name of the graph output that they became.
+        self.renames: dict[str, str] = {}
+
+
+class Sweep:
+    """Subclasses say in `rewrite` what becomes of a node."""
+
+    status = "reading"
+
+    def __init__(self, work: Work) -> None:
+        self.work, self.model, self.planner = work, work.model, work.planner
+        #: While a function's nodes are visited: the outermost call.
+        self.caller: Node | None = None
+        self._has_aliases = False
+        self._visited = 0
+
+    def run(self) -> Scope:
+        """Sweep the model and remove what that made dead. Returns the terms of the main graph."""
+        edits, scope = len(self.work.edits), self.work.reader.main_scope()
+        self._sweep(Place(self.work, scope, ()))
+        if len(self.work.edits) > edits:
+            self.model.graph.prune()
+        return scope
+
+    def rewrite(self, node: Node, inputs: Sequence[Term | None], terms: Sequence[Term], place: Place) -> Node | None:
+        """Call `replace` and return None, or return the node to keep. `terms` are its outputs, not yet named."""
+        return node
+
+    def enter(self, graph: Graph, nodes: Sequence[Node]) -> None:
+        """Called before these nodes are visited: the graph's own, or those of a function that it calls."""
+
+    def must_inline(self, call: Node) -> bool:
+        return False
+
+    def replace(
+        self,
+        before: Sequence[Node],
+        terms: Sequence[Term],
+        route: Route,
+        place: Place,
+        action: str = "",
+        form: Hashable = None,
+    ) -> Edit:
+        """Put the route for `terms` where the last of `before` stood. Raises NoRoute, with nothing changed."""
+        node, scope = before[-1], place.scope
+        if any(t is not None and t.name in self.model.shadowed and scope[t.name] is not t for t in route.needs):
+            raise NoRoute(f"{node.op}, as it needs a value whose name a body hides")
+        outputs = zip(node.outputs, terms, scope.wanted(node))
+        results = {name: route.resolved(term) for name, term, is_read in outputs if is_read}
+        named: dict[Term, str] = {}
+        for name, term in results.items():
+            if term.name is None and not is_literal(term):
+                named.setdefault(term, name)
+        emission = Emission(route, node.label, place.constants, named)
+        emission.emit(list(results.values()))
+        others, aliases = {}, {}
+        for name, term in results.items():
+            if named.get(term) == name:
+                continue
+            if is_literal(term) or (term.name is not None and self._can_alias(name, term.name, node, place)):
+                others[name] = term
+            else:
+                emission.copy(term, name)
+        for name, term in others.items():
+            if term.name is None:
+                place.constants.add(term, name)
+            else:
+                aliases[name] = term
+                if name in place.graph.pinned:
+                    place.renames[term.name] = name
+        for name, term in zip(node.outputs, terms):
+            if name in results and name not in others:
+                scope.bind([name], [_informed(term, results[name])])
+        scope.terms |= aliases
+        self._has_aliases |= bool(aliases)
+        gone = (name for name in node.outputs if name not in results or name in aliases)
+        place.graph.removed.update(name for name in gone if name not in place.graph.pinned)
+        edit = Edit(before, emission.nodes, others, tuple(route.rules), place, form or object(), action)
+        self.record(edit)
+        return edit
+
+    def record(self, edit: Edit) -> None:
+        node, nodes = edit.before[-1], edit.place.graph.nodes
+        for new in edit.after:
+            nodes.append(_heir(node, new) if new.op == node.op and new.outputs[0] == node.outputs[0] else new)
+        if any(new.bodies for new in edit.after):  # later sweeps edit bodies in place
+            edit = edit._replace(after=[Node.of(new.write(onnx.NodeProto()), new.opset) for new in edit.after])
+        self.work.edits.append(edit)
+
+    def _can_alias(self, name: str, other: str, node: Node, place: Place) -> bool:
+        """Whether `name`'s readers can read `other`. An output keeps its name, so `other` would have to take it."""
+        shadowed, graph = self.model.shadowed, place.graph
+        if name not in graph.pinned or other in shadowed:
+            return other not in shadowed
+        if node.op != "Identity" and self.planner.target.lists("Identity", self.planner.opset):
+            return False
+        is_computed = other in place.scope.terms and other not in graph.initializers and other not in graph.inputs
+        return is_computed and name not in shadowed and other not in graph.pinned and other not in place.renames
+
+    def _sweep(self, place: Place) -> None:
+        graph = place.graph
+        nodes, graph.nodes = graph.nodes, []
+        self._visit(nodes, place)
+        if place.renames:
+            graph.rename(place.renames)
+
+    def _visit(self, nodes: Sequence[Node], place: Place) -> None:
+        scope, kept = place.scope, place.graph.nodes
+        self.enter(place.graph, nodes)
+        for node in nodes:
+            self._visited += 1
+            if not self._visited % _PROGRESS_EVERY:
+                self.work.progress(f"{self.status}: node {self._visited:,}")
+            inputs = scope.inputs_of(node)
+            if self._has_aliases and (names := ["" if t is None else t.name or "" for t in inputs]) != node.inputs:
+                node = node.rewired(names, node.outputs)
+            if (function := self.model.function_of(node)) is not None:
+                self._visit_call(node, self.model.inlined(node, function), place)
+                continue
+            terms = scope.read(node, inputs)
+            if (stays := self.rewrite(node, inputs, terms, place)) is not None:
+                if stays.bodies:
+                    self._visit_bodies(stays, terms[0], place)
+                kept.append(stays)
+                scope.bind(node.outputs, terms)
+
+    def _visit_bodies(self, node: Node, output: Term, place: Place) -> None:
+        traced = output.call.attributes if output.call else {}
+        for (name, proto), graph in zip(subgraphs(node.proto), node.bodies):
+            if isinstance(body := traced.get(name), Body):
+                parameters = [Term(term.type) for term in body.parameters]
+            else:
+                parameters = [Term(self.work.reader.declared_type(value.type)) for value in proto.input]
+            scope = Scope(self.work.reader, graph, place.scope, parameters, naming=True)
+            self._sweep(Place(self.work, scope, (*place.path, f"{node.label}.{name}")))
+
+    def _visit_call(self, call: Node, inlined: Graph, place: Place) -> None:
+        """Sweep the function's nodes in the place of the call, and put the call back if none of them changed."""
+        graph, scope, edits = place.graph, place.scope, self.work.edits
+        position, count = len(graph.nodes), len(edits)
+        graph.declared.update((name, value) for name, value in inlined.declared.items() if name not in graph.declared)
+        graph.idle |= (unread := inlined.unread() - set(call.outputs))
+        outer, self.caller = self.caller, self.caller or call
+        self._visit(inlined.nodes, place)
+        self.caller = outer
+        if len(edits) > count or self.must_inline(call):
+            edits.insert(count, Edit([call], (), {}, (), place, None, "inlined"))
+            graph.idle -= unread
+            return
+        graph.nodes[position:] = [call]
+        for name in filter(None, call.outputs):
+            scope.bind([name], [standing_for(scope.terms[name]) if name in scope.terms else Term(types.UNKNOWN)])
+
+
+def _informed(original: Term, result: Term) -> Term:
+    """The term for a replaced output. Its route may know more of it than the node did, as a decided If does."""
+    if original.name is not None:
+        original = standing_for(original)
+    original.type = original.type.completed_by(result.type)
+    if original.sizes is None:
+        original.sizes = result.sizes
+    return original
+
+
+def _heir(old: Node, new: Node) -> Node:
+    """A node that is only written another way keeps its name and notes."""
+    proto = onnx.NodeProto()
+    proto.CopyFrom(old.proto)
+    del proto.attribute[:]
+    proto.attribute.extend(new.proto.attribute)
+    return Node(new.op, new.inputs, new.outputs, proto, new.opset, new.bodies, old.name)
