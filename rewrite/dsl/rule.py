@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -110,6 +111,8 @@ class Decomposition(Rule):
     """Replaces one node of any of `ops` by a formula."""
 
     ops: tuple[str, ...]
+    #: Set for a rule that only explains why its ops cannot be built.
+    refusal: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -228,6 +231,18 @@ def decomposes(
         caller = traceback.extract_stack(limit=2)[0]
         raise RuleError(f'{caller.filename}:{caller.lineno}: name the op, as in @decomposes("ReduceL2")')
     return lambda function: Decomposition(function, _domain(domain), error, reference, ops=ops)
+
+
+def refuses(ops: str | Sequence[str], reason: str) -> Decomposition:
+    """A built-in rule that always steps aside, so that users and the rule reference learn why there is no route."""
+
+    def no_route(*inputs: Any, **attributes: Any) -> None:
+        raise StepAside(reason)
+
+    names = (ops,) if isinstance(ops, str) else tuple(ops)
+    no_route.__name__ = f"no_route_for_{names[0].rpartition('::')[2]}"
+    no_route.__doc__, no_route.__module__ = reason, sys._getframe(1).f_globals["__name__"]
+    return Decomposition(no_route, ops=names, refusal=reason)
 
 
 def rewrites(
