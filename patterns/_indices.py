@@ -1,0 +1,93 @@
+"""Steps on indices, and on sizes that an op is given as a tensor."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from onnx_rewrite.analysis.shape_values import sizes_in
+from onnx_rewrite.dsl.builder import op
+from onnx_rewrite.dsl.dim import Dim, same_size
+from onnx_rewrite.dsl.signals import StepAside
+from onnx_rewrite.dsl.term import Term, constant
+from onnx_rewrite.ir import sizes
+from onnx_rewrite.patterns._precision import cast
+from onnx_rewrite.patterns._shapes import along, arange
+
+#: No rule joins more pieces than this along one axis.
+MOST_PIECES = 64
+
+
+def dims_in(vector: Term, what: str, signed: bool = False) -> list[Any]:
+    """The elements of a short integer tensor, constant or not, as dimensions. Unless `signed`, none is negative."""
+    if (known := sizes_in(vector)) is None:
+        raise StepAside(f"the number of its {what} must be known")
+
+    def element(index: int, size: sizes.Symbol) -> Dim:
+        flat = cast(vector if vector.rank == 1 else op.Reshape(vector, [-1]), np.int64)
+        size = size if signed or sizes.at_least(size, 0) else sizes.unknown()
+        return Dim(size, lambda rank: op.Gather(flat, [index] if rank else index))
+
+    return [size if isinstance(size, int) else element(index, size) for index, size in enumerate(known)]
+
+
+def replaced(dims: Sequence[Any], axis: int, *new: Any) -> list[Any]:
+    """A shape with one axis replaced by any number of others."""
+    return [*dims[: axis % len(dims)], *new, *dims[axis % len(dims) + 1 :]]
+
+
+def zero(like: Term) -> Term:
+    """The scalar that padding and masking default to."""
+    return constant("" if like.dtype.hasobject else np.zeros((), like.dtype), like.dtype)
+
+
+def from_front(indices: Term, size: Any) -> Term:
+    """Indices in int64, with the negative ones counted from the front of an axis of that size."""
+    indices = cast(indices, np.int64)
+    if indices.constant and (indices.value >= 0).all():
+        return indices
+    return op.Where(indices < 0, indices + size, indices)
+
+
+def positions(shape: Sequence[Any], axis: int) -> Term:
+    """Each element's index along one axis, shaped to broadcast against a tensor of that shape."""
+    return along(arange(shape[axis]), axis, len(shape))
+
+
+def coordinates(indices: Term, axis: int, size: Any) -> list[Term]:
+    """Where GatherElements reads and ScatterElements writes, axis by axis."""
+    own = [positions(indices.shape, other) for other in range(indices.rank)]
+    return replaced(own, axis, from_front(indices, size))
+
+
+def flat_index(places: Sequence[Term], shape: Sequence[Any]) -> Term:
+    """The row-major position of coordinates that broadcast. The constant ones are summed first, so that they fold."""
+    steps = [scaled(place, math.prod(shape[axis + 1 :])) for axis, place in enumerate(places)]
+    needed = [step for step in steps if not (step.constant and step.type.count == 1 and step.value.item() == 0)]
+    if max((step.rank for step in needed), default=-1) < max(step.rank for step in steps):
+        needed = steps
+    return total(sorted(needed, key=lambda step: not step.constant))
+
+
+def flat_rows(indices: Term, shape: Sequence[Any]) -> Term:
+    """The row-major position of each tuple on the last axis of `indices`."""
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    places = from_front(indices, list(shape))
+    return op.ReduceSum(places * strides, [-1], keepdims=0) if len(shape) > 1 else op.Squeeze(places, [-1])
+
+
+def scaled(x: Term, factor: Any) -> Term:
+    return x if same_size(factor, 1) else x * factor
+
+
+def total(terms: Iterable[Term]) -> Term:
+    return functools.reduce(operator.add, terms)
+
+
+def joined(pieces: Sequence[Term], axis: int) -> Term:
+    return op.Concat(*pieces, axis=axis) if len(pieces) > 1 else pieces[0]
