@@ -43,3 +43,11 @@ def layer_norm(x: Term, scale: Term, bias: Term | None = None, *, axis: int, eps
     deviation = op.Sqrt(op.ReduceMean(centred * centred, axes) + epsilon)
     y = cast(centred / deviation, x.dtype) * scale
     return y if bias is None else y + bias, cast(mean, dtype_of(stash_type)), cast(1 / deviation, dtype_of(stash_type))
+
+
+@decomposes("RMSNormalization")
+def rms_norm(x: Term, scale: Term, *, axis: int, epsilon: float, stash_type: int) -> Term:
+    """x / sqrt(mean(x²) + ε) · scale, over the axes from `axis` on"""
+    wide = cast(x, np.promote_types(x.dtype, np.float32))
+    mean_square = op.ReduceMean(wide * wide, list(range(axis, 0 if axis < 0 else x.rank)))
+    return cast(wide / op.Sqrt(mean_square + epsilon), scale.dtype) * scale
