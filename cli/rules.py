@@ -1,18 +1,32 @@
 """List, explain and check rules.
 
+onnx-rewrite rules check my_rules.py
 onnx-rewrite rules why gelu model.onnx
 """
 
 from __future__ import annotations
 
 import argparse
+import os
+from collections import Counter
 
 from onnx_rewrite.cli.options import add_rules_flag, add_target_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(required=True, metavar="ACTION")
+
+    check = actions.add_parser("check", help="test and prove a file's rules, or the built-in ones")
+    check.set_defaults(action=_check)
+    check.add_argument("file", nargs="?", metavar="FILE.py")
+    check.add_argument("-k", dest="text", default="", metavar="TEXT", help="only rules with this in their name, or op")
+    check.add_argument("--deep", action="store_true", help="try eight times as many examples")
+    check.add_argument("--seed", type=int, default=0, metavar="N", help="draw other examples")
+    check.add_argument("--no-prove", dest="prove", action="store_false", help="skip the proofs")
+    check.add_argument("--jobs", type=int, metavar="N", help="processes to use; by default one for each CPU")
+
     why = actions.add_parser("why", help="show why a pattern does not fire in a model")
+    why.set_defaults(action=_why)
     why.add_argument("name", metavar="NAME")
     why.add_argument("model", metavar="MODEL")
     add_rules_flag(why)
@@ -20,6 +34,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    return int(arguments.action(arguments))
+
+
+def _check(arguments: argparse.Namespace) -> int:
+    from onnx_rewrite.passes.check import check_all
+
+    jobs = max(arguments.jobs or os.cpu_count() or 1, 1)
+    options = {"deep": arguments.deep, "seed": arguments.seed, "prove": arguments.prove, "jobs": jobs}
+    results = []
+    for result in check_all(arguments.file, arguments.text, **options):
+        print(result, flush=True)
+        results.append(result)
+    counts = Counter(result.status for result in results) + Counter(r.proof for r in results if r.proof == "proved")
+    print(", ".join(f"{count} {status}" for status, count in counts.items()))
+    return int(any(result.failed for result in results))
+
+
+def _why(arguments: argparse.Namespace) -> int:
     from onnx_rewrite.passes.options import rule_named
     from onnx_rewrite.passes.why import why
 

@@ -73,14 +73,28 @@ def examples(
         constants: The positions of operands that must be constant.
         finite: Draw no infinity or NaN.
     """
-    if not has_generator(op):
+    draft = drafter(op, Wishes(attributes or {}, vary, constants, finite), dtypes, opsets)
+    domain = op.rpartition("::")[0]
+    return tapes(64).map(lambda data: assemble(draft(data), domain)) if draft else st.nothing()
+
+
+def drafter(
+    op: str,
+    wishes: Wishes,
+    dtypes: Iterable[DTypeLike] | None = None,
+    opsets: Collection[int] | None = None,
+    fallback: Describe | None = None,
+) -> Callable[[bytes], Draft] | None:
+    """The function from a tape to a finished draft, or None if no version of the op fits the limits.
+
+    `fallback` describes the op if it has no generator.
+    """
+    if not has_generator(op) and not fallback:
         raise LookupError(f"no generator draws {op!r}; register one with @generates")
-    generator = _GENERATORS[op]
-    domain, _, op_type = op.rpartition("::")
-    wishes = Wishes(attributes or {}, vary, constants, finite)
+    generator = _GENERATORS[op] if op in _GENERATORS or not fallback else _Generator(fallback, None, None)
     fixed = {name for name, value in wishes.attributes.items() if value is not None}
     wanted = None if dtypes is None else [name_of(dtype) for dtype in dtypes]
-    known = _signatures(op)
+    known = _signatures(op, generator)
     versions = {}
     for signature in sorted(known, key=lambda signature: (17 not in signature.opsets, -signature.opsets.start)):
         spans = _opset_choices(signature, generator.opsets, opsets)
@@ -88,12 +102,20 @@ def examples(
         if spans and shares and (signature.open or fixed <= set(signature.attributes)):
             versions[Version(signature, spans, shares)] = _share(signature, newest=signature is known[-1])
 
-    def draw(data: bytes) -> Example:
-        draft = Draft(data, op_type, versions, wishes)
+    def draw(data: bytes) -> Draft:
+        draft = Draft(data, op.rpartition("::")[2], versions, wishes)
         generator.describe(draft)
-        return assemble(draft, domain)
+        return draft
 
-    return tapes(64).map(draw) if versions else st.nothing()
+    return draw if versions else None
+
+
+def generated(op: str) -> list[str]:
+    """The ops with a generator that a rule's op stands for: `*::Op` stands for that op in any other domain."""
+    _load_families()
+    if op.startswith("*::"):
+        return [name for name in _GENERATORS if name.endswith(op[1:])]
+    return [op] if op in _GENERATORS else []
 
 
 @cache
@@ -104,9 +126,8 @@ def _load_families() -> None:
     _GENERATORS.update(own)  # A user's generator replaces a built-in one, whichever was imported first.
 
 
-def _signatures(op: str) -> tuple[Signature, ...]:
+def _signatures(op: str, generator: _Generator) -> tuple[Signature, ...]:
     domain, _, op_type = op.rpartition("::")
-    generator = _GENERATORS[op]
     dtypes = {"T": tuple(generator.dtypes or FLOATS)}
     opsets = generator.opsets or [1 if domain else 17]
     return signatures(op_type, domain) or tuple(

@@ -107,15 +107,16 @@ class Evaluated(Original):
 
 
 class Described(Original):
-    """An op that a user's NumPy function describes."""
+    """An op that a user's NumPy function describes. The function gets the feeds and the constants, by name."""
 
     def __init__(self, model: ModelProto, feeds: Feeds, function: Reference) -> None:
         self._function = function
+        self._values = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer} | feeds
         super().__init__(model, feeds)
 
     def _call(self, change: Callable[[Array], Array]) -> list[Any]:
         try:
-            results = self._function({name: change(x) if is_real(x) else x for name, x in self.feeds.items()})
+            results = self._function({name: change(x) if is_real(x) else x for name, x in self._values.items()})
         except Exception as error:
             raise BackendError(f"the reference function raised {type(error).__name__}: {printable(error)}") from error
         return [np.asarray(result) for result in (results if isinstance(results, list | tuple) else [results])]

@@ -58,6 +58,12 @@ POINTWISE = _ops("""
     Add Sub Mul Div Pow Mod Reciprocal Exp Expm1 Sinh Cosh Elu Selu Celu LeakyRelu PRelu HardSigmoid HardSwish Shrink
     Sigmoid Softplus Softsign Gelu Mish Swish GeGLU SwiGLU QuantizeLinear DequantizeLinear
 """)
+#: Each element of the result depends on the elements at its own position alone.
+ELEMENTWISE = POINTWISE - {"QuantizeLinear", "DequantizeLinear"} | _ops("""
+    Abs Neg Sign Floor Ceil Round Sqrt Log Log1p Erf Sin Cos Tan Asin Acos Atan Tanh Asinh Acosh Atanh Relu Clip
+    ThresholdedRelu Max Min Sum Mean Less LessOrEqual Greater GreaterOrEqual Equal IsNaN IsInf Where Not And Or Xor
+    BitShift BitwiseAnd BitwiseOr BitwiseXor BitwiseNot Cast Identity
+""")
 #: The standard computes them in float32, whatever the dtype of the result.
 IN_FLOAT32 = _ops("HannWindow HammingWindow BlackmanWindow MelWeightMatrix")
 #: They put values in order or on a grid, and the standard gives NaN no place there.

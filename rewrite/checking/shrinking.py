@@ -1,0 +1,17 @@
+"""From a failing tape to the simplest one that still fails."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+
+def shrink(tape: bytes, fails: Callable[[bytes], bool]) -> bytes:
+    for width in (64, 16, 4, 1, 1):
+        for start in range(0, len(tape), width):
+            part = tape[start : start + width]
+            for level in [0] if width > 1 else [0, part[0] // 4, part[0] // 2, part[0] * 3 // 4]:
+                simpler = tape[:start] + bytes([level] * len(part)) + tape[start + width :]
+                if simpler != tape and fails(simpler):
+                    tape = simpler
+                    break
+    return tape
