@@ -1,77 +1,106 @@
-"""Reads target files, built-in ones and users' alike."""
+"""Reads target files, built-in ones and users' alike, and merges a target with the one that it extends."""
 
 from __future__ import annotations
 
+import codecs
 import os
 import tomllib
-from collections.abc import Collection, Iterable
-from dataclasses import replace
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from onnx_rewrite.errors import UsageError
 from onnx_rewrite.opsets.schemas import standard_ops
-from onnx_rewrite.targets.target import Target
+from onnx_rewrite.targets.names import op_names as op_names
+from onnx_rewrite.targets.vocabulary import Table, at, checked
 from onnx_rewrite.text import printable, suggestion
 
 _BUILT_IN = Path(__file__).with_name("builtin")
-_KEYS = {"name": str, "extends": str, "allow": list, "deny": list, "opset": dict, "max_rank": int}
+_MOST_BYTES = 1 << 24
+_NOT_INHERITED = ("name", "description", "source")
 
 
 def built_in_targets() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(_BUILT_IN.glob("*.toml"))}
+    return dict(sorted((path.stem, path) for path in _BUILT_IN.glob("*.toml")))
 
 
-def load_target(source: Target | str | os.PathLike[str] | None, children: tuple[Path, ...] = ()) -> Target:
-    """A built-in name, a file, or a target as it is. None accepts every standard op."""
-    if source is None or isinstance(source, Target):
-        return source or Target()
-    beside = children[-1].parent if children else Path()
-    path = built_in_targets().get(str(source).lower(), beside / source)
-    if not path.is_file():
-        raise UsageError(
-            f"{printable(source)} is no built-in target and no file{suggestion(str(source), built_in_targets())}"
-        )
+def read_target(source: str | os.PathLike[str], children: tuple[Path, ...] = ()) -> Table:
+    """The whole table of a built-in target or a file. `children` are the files that extend it."""
+    path = _located(source, children)
     if path.resolve() in children:
-        raise UsageError(f"the target {printable(path)} extends itself")
+        raise UsageError(f"{printable(path)} extends itself")
+    with at(path):
+        table = checked(_parsed(path))
+        parent = read_target(table["extends"], (*children, path.resolve())) if "extends" in table else None
+        return {"name": path.stem} | merged(table, parent)
+
+
+def _located(source: str | os.PathLike[str], children: tuple[Path, ...]) -> Path:
+    name, built_in = os.fspath(source), built_in_targets()
+    if isinstance(source, str) and name.strip().lower() in built_in:
+        return built_in[name.strip().lower()]
+    folder = children[-1].parent if children else Path()
+    for spelling in (name, os.path.expanduser(name.replace("\\", "/"))):
+        if os.path.exists(folder / spelling) and not os.path.isdir(folder / spelling):
+            return folder / spelling
+    family = [other for other in built_in if name and other.startswith(name.lower())]
+    hint = f"; did you mean {' or '.join(family)}?" if family else suggestion(name, built_in)
+    hint = hint or "; `onnx-rewrite targets` lists the built-in ones"
+    raise UsageError(f"{printable(name) or repr(name)} is no built-in target and no file{hint}")
+
+
+def _parsed(path: Path) -> Table:
     try:
-        table = tomllib.loads(path.read_text("utf-8-sig"))
-        _check(table, _KEYS)
-        return _target(table, load_target(table.get("extends"), (*children, path.resolve())), path.stem)
-    except (OSError, ValueError) as error:
-        raise UsageError(f"{printable(path)}: {printable(error)}") from None
+        with path.open("rb") as file:
+            data = file.read(_MOST_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"cannot be read: {error.strerror}") from None
+    if len(data) > _MOST_BYTES:
+        raise UsageError("it is too large to be a target file")
+    try:
+        table = tomllib.loads(_decoded(data).replace("\r\n", "\n").replace("\r", "\n"))
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"it is not valid TOML: {printable(error)}") from None
+    if not table:  # more likely a failed copy than a wish to accept everything
+        raise UsageError("it is empty; a target needs at least one key")
+    return table
 
 
-def op_names(names: Iterable[Any], others: Collection[str] = ()) -> frozenset[str]:
-    """Op names in their right letter case. One outside the standard needs a domain, or to be among `others`."""
-    known = {name.lower(): name for name in (*others, *standard_ops())}
-    found = set()
-    for name in names:
-        if not isinstance(name, str) or not ("::" in name or name.strip().lower() in known):
-            raise UsageError(f"there is no op {printable(name)}{suggestion(str(name), known.values())}")
-        found.add(name if name in others else known.get(name.strip().lower(), name.strip().removeprefix("::")))
-    return frozenset(found)
+def _decoded(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return data.decode("utf-32")
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16")
+    if 0 in data[:2]:
+        return data.decode("utf-16-le" if data[0] else "utf-16-be")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")  # only comments and notes can hold such bytes
 
 
-def _check(table: dict[str, Any], keys: dict[str, type]) -> None:
-    for key, value in table.items():
-        if key not in keys:
-            raise UsageError(f"there is no key {key}{suggestion(key, keys)}")
-        if type(value) is not keys[key]:
-            raise UsageError(f"{key} must be of type {keys[key].__name__}, not {value!r}")
+def merged(child: Mapping[str, Any], parent: Table | None) -> Table:
+    """One table with no `extends` that means what the checked `child` means on top of `parent`."""
+    table = {key: value for key, value in (parent or {}).items() if key not in _NOT_INHERITED}
+    allow, unknown, deny = (set(child.get(key, ())) for key in ("allow", "unknown", "deny"))
+    lists: Table = {
+        "deny": sorted(set(table.get("deny", ())) - allow - unknown | deny),
+        "unknown": sorted((set(table.get("unknown", ())) - allow | unknown) - deny),
+        "notes": [*table.get("notes", ()), *child.get("notes", ())],
+        "opset": table.get("opset", {}) | child.get("opset", {}),
+    }
+    for key in ("require", "refuse"):
+        lists[key] = [*_lifted(table.get(key, []), set(child.get("lift", ()))), *child.get(key, ())]
+    if lists["opset"].get("min", 0) > lists["opset"].get("max", float("inf")):
+        raise UsageError("opset: with the parent's, min is {min}, which is above max, {max}".format(**lists["opset"]))
+    if "allow" in table or ("allow" in child if parent is None else allow - standard_ops()):
+        inherited = () if parent is None else table.get("allow", standard_ops())
+        table["allow"] = sorted(allow.union(inherited) - deny - unknown)
+    table |= {key: value for key, value in child.items() if key not in ("format", "extends", "lift", "allow")} | lists
+    return {key: value for key, value in table.items() if value or key not in lists}
 
 
-def _target(table: dict[str, Any], parent: Target, default_name: str) -> Target:
-    _check(opset := table.get("opset", {}), {"min": int, "max": int})
-    added = op_names(table.get("allow", ()))
-    return replace(
-        parent,
-        name=table.get("name", default_name),
-        allow=parent.allow
-        if "allow" not in table
-        else added | (parent.allow or (standard_ops() if "extends" in table else frozenset())),
-        deny=(parent.deny - added) | op_names(table.get("deny", ())),
-        min_opset=opset.get("min", parent.min_opset),
-        max_opset=opset.get("max", parent.max_opset),
-        max_rank=table.get("max_rank", parent.max_rank),
-    )
+def _lifted(entries: list[Table], ops: set[str]) -> list[Table]:
+    """An entry that names no op stays."""
+    kept = [entry | {"ops": sorted(set(entry["ops"]) - ops)} if "ops" in entry else entry for entry in entries]
+    return [entry for entry in kept if entry.get("ops") != []]

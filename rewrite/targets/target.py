@@ -2,32 +2,88 @@
 
 from __future__ import annotations
 
+import copy
+import os
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from typing import Any
 
+from onnx_rewrite.errors import UsageError
+from onnx_rewrite.ir.types import DType, Type
 from onnx_rewrite.opsets.form import Form
-from onnx_rewrite.opsets.schemas import schema_of
+from onnx_rewrite.opsets.schemas import schema_of, standard_ops
+from onnx_rewrite.targets.conditions import matched, unmet
+from onnx_rewrite.targets.files import merged, read_target
+from onnx_rewrite.targets.names import dtype_name, dtype_named, spelt
+from onnx_rewrite.targets.operands import data_inputs, is_static
+from onnx_rewrite.targets.precision import overflowing_constant
+from onnx_rewrite.targets.vocabulary import Table, checked
+from onnx_rewrite.text import printable
 
 
-@dataclass(frozen=True)
 class Target:
-    """With `allow` None, every standard op is accepted. Non-standard ops are `domain::Op`."""
+    """What a converter, runtime or device accepts. The keywords are the keys of a target file.
 
-    name: str = "the target"
-    allow: frozenset[str] | None = None
-    deny: frozenset[str] = frozenset()
-    min_opset: int | None = None
-    max_opset: int | None = None
-    max_rank: int | None = None
+    Target(name="my-npu", extends="core", deny=["Erf"], require=[{"ops": "Conv", "rank": 4}])
+    """
+
+    def __init__(self, name: str | None = None, **keys: Any) -> None:
+        parent = keys.pop("extends", None)
+        table = checked({"name": name, **keys})
+        self._adopt(merged(table, None if parent is None else load_target(parent)._table))
+
+    def _adopt(self, table: Table) -> Target:
+        def ops(key: str) -> frozenset[str]:
+            return frozenset(op.removeprefix("::") for op in table.get(key, ()))
+
+        self._table = table
+        self.name: str = table.get("name", "the target")
+        self.description: str = table.get("description", "")
+        self.min_opset: int | None = table.get("opset", {}).get("min")
+        self.max_opset: int | None = table.get("opset", {}).get("max")
+        self.max_ir_version: int | None = table.get("max_ir_version")
+        self.max_rank: int | None = table.get("max_rank")
+        self.max_dim: int | None = table.get("max_dim")
+        self.static_shapes: bool = table.get("static_shapes", False)
+        self.falls_back: bool = table.get("fallback", False)
+        self.partial: bool = table.get("partial", False)
+        self.dtypes = frozenset(map(dtype_named, table["dtypes"])) if "dtypes" in table else None
+        self.compute_dtype: DType | None = dtype_named(table["compute_dtype"]) if "compute_dtype" in table else None
+        #: None accepts every standard op. Ops of other domains are `domain::Op`.
+        self.allow = ops("allow") if "allow" in table else None
+        self.deny, self._unknown = ops("deny"), ops("unknown")
+        self._limits_values = bool(self.dtypes is not None or self.max_rank or self.max_dim or self.static_shapes)
+        self._entries: dict[str, list[tuple[bool, Table]]] = {}
+        return self
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Target) and self._table == other._table
+
+    def __hash__(self) -> int:
+        return hash((self.name, self.allow, self.deny))
+
+    def __repr__(self) -> str:
+        return f"<Target {printable(self.name)}>"
+
+    def to_dict(self) -> dict[str, Any]:
+        """Keywords that make an equal target, with what it extends merged in."""
+        return copy.deepcopy(self._table)
 
     def denying(self, ops: Iterable[str]) -> Target:
-        return replace(self, deny=self.deny | frozenset(ops))
+        denied = sorted(map(spelt, self.deny.union(ops)))
+        return copy.copy(self)._adopt(self._table | {"deny": denied}) if denied else self
 
     def lists(self, op: str, opset: int) -> bool:
-        """Whether it takes the op in some form."""
+        """Whether it takes the op in some form, or may do so."""
         if self._denies(op):
             return False
-        return schema_of(op, opset) is not None if self.allow is None else op in self.allow
+        if (self.allow is not None and op in self.allow) or op in self._unknown:
+            return True
+        return (self.allow is None or self.partial) and schema_of(op, opset) is not None
+
+    def is_unknown(self, op: str) -> bool:
+        """Whether it is not known if the target takes the op. Such a node is kept, but is better not made."""
+        omitted = self.partial and op in standard_ops() and op not in (self.allow or ())
+        return (omitted or op in self._unknown) and not self._denies(op)
 
     def tolerates(self, op: str, opset: int) -> bool:
         """Whether a node that it does not list may stay if there is no route: nothing is known of such an op."""
@@ -35,17 +91,60 @@ class Target:
 
     def has_limits(self, op: str) -> bool:
         """Whether `refusal` looks at more than the name of this op."""
-        return self.max_rank is not None
+        has_general = op != "Constant" and (self._limits_values or self.compute_dtype is not None)
+        return has_general or bool(self._entries_for(op))
 
     def refusal(self, form: Form) -> str | None:
         """What it refuses about the node, as a noun phrase that starts with the op; None if it takes the node."""
         if not self.lists(form.op, form.opset):
             return form.op
-        if self.max_rank is not None:
-            for type_ in [*(term.type for term in form.inputs if term is not None), *form.outputs]:
-                if type_.shape is None or len(type_.shape) > self.max_rank:
-                    return f"{form.op} on {'an unknown rank' if type_.shape is None else f'rank {len(type_.shape)}'}"
+        # A Constant is judged where it is read, as an initializer is: only there is it data or a mere shape.
+        if self._limits_values and form.op != "Constant":
+            for type_ in [*(term.type for term in data_inputs(form)), *form.outputs]:
+                if (refused := self.value_refusal(type_)) is not None:
+                    return f"{form.op} on {refused}"
+        for is_requirement, entry in self._entries_for(form.op):
+            if (phrase := (unmet if is_requirement else matched)(entry, form)) is not None:
+                wrong = ", which the target computes wrongly" if entry.get("wrong") else ""
+                note = f" ({printable(entry['note'])})" if entry.get("note") else ""
+                return f"{form.op} {phrase}".rstrip() + wrong + note
+        dtype = self.compute_dtype
+        if dtype is not None and form.op != "Constant" and (lost := overflowing_constant(form, dtype)) is not None:
+            return f"{form.op} with the constant {lost:.6g}, which overflows {dtype.name}"
         return None
+
+    def value_refusal(self, type_: Type) -> str | None:
+        """What it refuses about a value of this type, as a noun phrase: "int64", "rank 5"."""
+        if self.dtypes is not None and type_.dtype is not None and type_.dtype not in self.dtypes:
+            return dtype_name(type_.dtype)
+        if type_.shape is None:
+            return "an unknown rank" if self.max_rank or self.static_shapes else None
+        if self.max_rank and len(type_.shape) > self.max_rank:
+            return f"rank {len(type_.shape)}"
+        if self.max_dim and any(isinstance(size, int) and size > self.max_dim for size in type_.shape):
+            return f"a dimension above {self.max_dim}"
+        return "a dynamic shape" if self.static_shapes and not is_static(type_.shape) else None
 
     def _denies(self, op: str) -> bool:
         return op in self.deny or op.rpartition("::")[2] in self.deny
+
+    def _entries_for(self, op: str) -> list[tuple[bool, Table]]:
+        """Each with whether it is a requirement. One that names no op is for all but Constant."""
+        if op not in self._entries:
+            name = spelt(op)
+            self._entries[op] = [
+                (key == "require", entry)
+                for key in ("require", "refuse")
+                for entry in self._table.get(key, ())
+                if (name in entry["ops"] if "ops" in entry else op != "Constant")
+            ]
+        return self._entries[op]
+
+
+def load_target(source: Target | str | os.PathLike[str] | None) -> Target:
+    """A built-in name, a file, or a target as it is. None accepts every standard op."""
+    if source is None or isinstance(source, Target):
+        return source or Target()
+    if not isinstance(source, (str, os.PathLike)):
+        raise UsageError(f"a target is a built-in name, a file or a Target, not {printable(repr(source))[:80]}")
+    return Target()._adopt(read_target(source))

@@ -1,0 +1,33 @@
+"""List the built-in targets, or show one as a file to edit.
+
+onnx-rewrite targets list
+onnx-rewrite targets show rknn-2.3 > my-npu.toml
+"""
+
+from __future__ import annotations
+
+import argparse
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    actions = parser.add_subparsers(dest="action", metavar="[list | show NAME]")
+    actions.add_parser("list", help="one line for each built-in target (the default)")
+    show = actions.add_parser("show", help="print a target as TOML, with what it extends merged in")
+    show.add_argument("target", metavar="NAME", help="a built-in target, or a target file")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from onnx_rewrite.targets import built_in_targets, load_target, to_toml
+
+    if arguments.action == "show":
+        print(to_toml(load_target(arguments.target)), end="")
+        return 0
+    print(f"{'NAME':24}{'OPSET':7}{'OPS':6}DESCRIPTION")
+    for name in built_in_targets():
+        target = load_target(name)
+        opsets = f"{target.min_opset or ''}-{target.max_opset or ''}" if target.min_opset or target.max_opset else "any"
+        ops = ("all" if target.allow is None else str(len(target.allow))) + "+" * target.partial
+        print(f"{name:24}{opsets:7}{ops:6}{target.description}")
+    print("\n+ The list is partial: a standard op that it omits is unknown, not refused.")
+    print("`onnx-rewrite targets show NAME` gives a target's limits, its source, and whether it was tried.")
+    return 0

@@ -1,0 +1,210 @@
+"""Judges a node by the `require` and `refuse` entries of a target.
+
+Each key of an entry becomes one or more tests, and each test finds some facts: one for each element or tensor.
+A requirement is met where every fact is sure to hold. A refusal applies where every test has a fact that may hold.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from onnx_rewrite.dsl.term import Term
+from onnx_rewrite.ir.types import Type, dtype_of
+from onnx_rewrite.opsets.form import Form
+from onnx_rewrite.opsets.schemas import RANDOM_OPS
+from onnx_rewrite.targets import operands
+from onnx_rewrite.targets.forms import FORMS
+from onnx_rewrite.targets.names import dtype_name
+from onnx_rewrite.text import listed, printable
+
+Entry = Mapping[str, Any]
+#: The attributes that hold the code of a dtype. A target gives them by name.
+DTYPE_ATTRIBUTES = frozenset(["to", "dtype", "output_dtype", "output_datatype", "stash_type"])
+_SHAPE_READERS = frozenset(["Shape", "Size", "EyeLike"])
+
+
+class Fact(NamedTuple):
+    #: None where it cannot be told before the model runs.
+    holds: bool | None
+    #: What the node is like in this respect, to follow the op's name.
+    phrase: str
+
+
+Test = Iterable[Fact]
+
+
+def unmet(requirement: Entry, form: Form) -> str | None:
+    """How the node falls short of a requirement, if it does."""
+    for test in _tests(requirement, form):
+        for fact in test:
+            if not fact.holds:
+                return fact.phrase
+    shortfalls = []
+    for alternative in requirement.get("any_of", ()):
+        if (shortfall := unmet(alternative, form)) is None:
+            return None
+        shortfalls.append(shortfall)
+    return " and ".join(dict.fromkeys(shortfalls)) or None
+
+
+def matched(refusal: Entry, form: Form) -> str | None:
+    """What about the node a refusal applies to, if it does. Empty where it refuses every node."""
+    phrases = []
+    for test in _tests(refusal, form):
+        if (fact := next((fact for fact in test if fact.holds is not False), None)) is None:
+            return None
+        phrases.append(fact.phrase)
+    return " and ".join(dict.fromkeys(phrases))
+
+
+def _tests(entry: Entry, form: Form) -> Iterator[Test]:
+    """The cheap ones first, so that values are read only where the rest does not decide."""
+    for key, number, phrase in (
+        ("opset", form.opset, "as opset {} has it"),
+        ("input_count", sum(term is not None for term in form.inputs), "with an input count of {}"),
+        ("output_count", len(form.outputs), "with an output count of {}"),
+    ):
+        if key in entry:
+            yield [Fact(_within(number, entry[key]), phrase.format(number))]
+    for key, measure in _MEASURES.items():
+        if key in entry:
+            types = operands.data_types(form) if key == "dtypes" else [operands.main_type(form)]
+            yield _measured(types, measure, entry[key], "on")
+    for name, wanted in entry.get("tensors", {}).items():
+        for key, choice in wanted.items():
+            yield _measured(operands.types_named(form, name), _MEASURES[key], choice, f"with its {name} of")
+    for key, question in _QUESTIONS.items():
+        for name in entry.get(key, ()):
+            yield question(form, name)
+    if "folded" in entry:
+        folds = _folds(form)
+        yield [Fact(folds == entry["folded"], "on constants" if folds else "computed at run time")]
+    if "along" in entry:
+        yield _along(form, entry["along"])
+    for name, choice in entry.get("values", {}).items():
+        yield _values(form, name, choice)
+    for name in entry.get("form", ()):
+        phrase, predicate = FORMS[name]
+        holds = predicate(form)
+        yield [Fact(holds, f"{'with' if holds else 'possibly with' if holds is None else 'without'} {phrase}")]
+
+
+def _within(value: Any, choice: Any, rank: int | None = None) -> bool:
+    """`choice` is a list, or a table of `min`, `max` and `not`. With a rank, the numbers are axes."""
+
+    def plain(item: Any) -> Any:
+        return item + rank if rank and isinstance(item, int) and item < 0 else item
+
+    def among(items: Iterable[Any]) -> bool:
+        return any(operands.same(value, plain(item)) for item in items)
+
+    value = plain(value)
+    if isinstance(choice, list):
+        return among(choice)
+    if isinstance(value, (int, float)):
+        low, high = plain(choice.get("min", value)), plain(choice.get("max", value))
+        if not (low <= value <= high or among(choice[end] for end in ("min", "max") if end in choice)):
+            return False
+    return not among(choice.get("not", ()))
+
+
+def _batch(type_: Type) -> int | None:
+    size = None if type_.shape is None else (*type_.shape, 1)[0]
+    return size if isinstance(size, int) else None
+
+
+Measure = tuple[str, Callable[[Type], Any]]
+_MEASURES: dict[str, Measure] = {
+    "dtypes": ("dtype", lambda type_: None if type_.dtype is None else dtype_name(type_.dtype)),
+    "rank": ("rank", lambda type_: None if type_.shape is None else len(type_.shape)),
+    "batch": ("batch size", _batch),
+    "long_axes": ("long-axis count", lambda t: None if t.shape is None else sum(size != 1 for size in t.shape)),
+}
+
+
+def _measured(types: Iterable[Type], measure: Measure, choice: Any, lead: str) -> Test:
+    noun, function = measure
+    for type_ in types:
+        if (value := function(type_)) is not None:
+            yield Fact(_within(value, choice), f"{lead} {value}" if noun == "dtype" else f"{lead} {noun} {value}")
+        elif noun != "dtype":  # only a non-standard op hides a dtype, and that op is the one to report
+            yield Fact(None, f"{lead} an unknown {noun}")
+
+
+def _shown(name: str, values: list[Any] | None) -> str:
+    if values is None:
+        return f"with its {name} known only at run time"
+    text = listed([f"{value:.6g}" if isinstance(value, float) else value for value in values[:1000]], 8)
+    return f"with {name}={text}" if len(values) == 1 else f"with {name}=[{text}]"
+
+
+def _values(form: Form, name: str, choice: Any) -> Test:
+    values = operands.elements(form, name)
+    if values and name in DTYPE_ATTRIBUTES and isinstance(values[0], int):
+        values = [dtype_name(dtype_of(values[0]))] if values[0] else []
+    phrase, is_axis = _shown(name, values), name in ("axis", "axes")
+    rank = operands.axis_rank(form) if is_axis else None
+    if values is None:
+        yield Fact(None, phrase)
+    for value in dict.fromkeys(value for value in values or () if isinstance(value, (int, float, str))):
+        if is_axis and rank is None and not (isinstance(choice, list) and value in choice):
+            yield Fact(None, f"{phrase} on an unknown rank")
+        else:
+            yield Fact(_within(value, choice, rank), phrase)
+
+
+def _along(form: Form, choice: Any) -> Test:
+    if (axes := operands.working_axes(form)) is None:
+        yield Fact(None, "along unknown axes")
+    for axis in axes or ():
+        yield Fact(_within(axis, choice, operands.axis_rank(form)), f"along axis {axis}")
+
+
+def _presence(wanted: bool) -> Callable[[Form, str], Test]:
+    def test(form: Form, name: str) -> Test:
+        present = operands.given(form, name) is not None
+        return [Fact(present == wanted, f"{'with' if present else 'without'} {printable(name)}")]
+
+    return test
+
+
+def _constancy(wanted: bool) -> Callable[[Form, str], Test]:
+    def test(form: Form, name: str) -> Test:
+        operand = operands.given(form, name)
+        constant = not isinstance(operand, Term) or operand.constant
+        return [Fact(constant == wanted, f"with a constant {name}" if constant else _shown(name, None))]
+
+    return test
+
+
+def _has_default(form: Form, name: str) -> Test:
+    if operands.given(form, name) is None:
+        return [Fact(True, f"with the default {name}")]
+    values, default = operands.elements(form, name), operands.default(form, name)
+    if values is None or isinstance(default, list):
+        return [Fact(None if values is None else values == default, _shown(name, values))]
+    return [Fact(all(operands.same(value, default) for value in values), _shown(name, values))]
+
+
+def _is_uniform(form: Form, name: str) -> Test:
+    values = operands.elements(form, name)
+    return [Fact(None if values is None else len(set(values)) < 2, _shown(name, values))]
+
+
+_QUESTIONS: dict[str, Callable[[Form, str], Test]] = {
+    "given": _presence(True),
+    "absent": _presence(False),
+    "constant": _constancy(True),
+    "run_time": _constancy(False),
+    "default": _has_default,
+    "uniform": _is_uniform,
+}
+
+
+def _folds(form: Form) -> bool:
+    """Whether a converter can compute the outputs without running the model."""
+    if form.op in _SHAPE_READERS:
+        return operands.is_static(operands.input_shape(form))
+    has_bodies = form.op in ("If", "Loop", "Scan")  # which may read any value around them
+    return not has_bodies and form.op not in RANDOM_OPS and all(term is None or term.constant for term in form.inputs)

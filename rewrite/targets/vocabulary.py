@@ -1,0 +1,228 @@
+"""The keys of a target. Checks a table of them, and brings its values to one spelling."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import onnx
+
+from onnx_rewrite.errors import UsageError
+from onnx_rewrite.ir.types import dtype_of
+from onnx_rewrite.targets.conditions import DTYPE_ATTRIBUTES
+from onnx_rewrite.targets.forms import FORMS
+from onnx_rewrite.targets.names import dtype_name, dtype_named, history, op_names, operand_names, spelt
+from onnx_rewrite.text import listed, printable, suggestion
+
+#: The newest format that can be read. It goes up when a key or form is added; none ever changes its meaning.
+FORMAT = 1
+
+Table = dict[str, Any]
+Reader = Callable[[Any], Any]
+_NAME_LISTS = ("constant", "run_time", "given", "absent", "default", "uniform")
+_TEXT_KINDS = (onnx.AttributeProto.STRING, onnx.AttributeProto.STRINGS)
+
+
+def checked(table: Mapping[str, Any]) -> Table:
+    """The table in its one spelling, which is itself a valid table. Raises UsageError."""
+    with at("format"):
+        if (version := _positive(table.get("format", 1))) > FORMAT:
+            raise UsageError(f"this onnx-rewrite reads targets up to format {FORMAT}, not {version}; upgrade it")
+    return _table(table, _TARGET)
+
+
+@contextmanager
+def at(place: object) -> Iterator[None]:
+    """Start the message of an error with where it was found."""
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"{printable(place)}: {error}") from None
+
+
+def _expect(holds: bool, what: str, value: Any) -> None:
+    if not holds:
+        raise UsageError(f"expected {what}, not {printable(repr(value))[:80]}")
+
+
+def _table(value: Any, readers: Mapping[str, Reader]) -> Table:
+    _expect(isinstance(value, Mapping), f"a table of {listed(list(readers))}", value)
+    for key in value:
+        if key not in readers:
+            misplaced = readers is not _TARGET and key in _TARGET and "ops" in readers
+            hint = "; the target's own keys go above the first [[...]] header" if misplaced else ""
+            raise UsageError(f"there is no key {printable(key)}{hint or suggestion(str(key), readers)}")
+    table = {}
+    for key, read in readers.items():
+        if value.get(key) is not None:
+            with at(key):
+                table[key] = read(value[key])
+    return table
+
+
+def _typed(kind: type, what: str) -> Reader:
+    def read(value: Any) -> Any:
+        _expect(isinstance(value, kind), what, value)
+        return value
+
+    return read
+
+
+_text, _flag = _typed(str, "text"), _typed(bool, "true or false")
+
+
+def _whole(value: Any) -> int:
+    _expect(type(value) is int, "a whole number", value)
+    return int(value)
+
+
+def _positive(value: Any) -> int:
+    _expect(type(value) is int and value > 0, "a whole number above 0", value)
+    return int(value)
+
+
+def _number(value: Any) -> Any:
+    _expect(isinstance(value, (int, float)) and value == value, "a number", value)
+    return int(value) if isinstance(value, bool) else value
+
+
+def _items(value: Any) -> list[Any]:
+    """One item may stand for a list of it."""
+    if isinstance(value, (set, frozenset)):
+        return sorted(value, key=str)
+    return list(value) if isinstance(value, (list, tuple, range)) else [value]
+
+
+def _list_of(read: Reader) -> Reader:
+    return lambda value: [read(item) for item in _items(value)]
+
+
+def _ops(value: Any) -> list[str]:
+    return sorted(map(spelt, op_names(_list_of(_text)(value))))
+
+
+def _dtype(value: Any) -> str:
+    is_code = type(value) is int and value and value in onnx.TensorProto.DataType.values()
+    return dtype_name(dtype_of(value) if is_code else dtype_named(value))
+
+
+def _compute_dtype(value: Any) -> str:
+    _expect(_dtype(value) in ("float16", "bfloat16", "float32"), "float16, bfloat16 or float32", value)
+    return _dtype(value)
+
+
+def _bounds(value: Any, readers: Mapping[str, Reader]) -> Table:
+    table = _table(value, readers)
+    if "min" in table and "max" in table and table["min"] > table["max"] and not table["min"] >= 0 > table["max"]:
+        raise UsageError(f"min is {table['min']}, which is above max, {table['max']}")
+    return table
+
+
+def _choice(read: Reader, ordered: bool = True) -> Reader:
+    """A value, a list of them, or a table of `min`, `max` and `not`."""
+    readers = dict.fromkeys(["min", "max"] * ordered, _number if read is _scalar else read) | {"not": _list_of(read)}
+    return lambda value: _bounds(value, readers) if isinstance(value, Mapping) else _list_of(read)(value)
+
+
+def _scalar(value: Any) -> Any:
+    return value if isinstance(value, str) else _number(value)
+
+
+def _form(value: Any) -> str:
+    if _text(value) not in FORMS:
+        raise UsageError(f"there is no form {printable(value)}{suggestion(value, FORMS)}")
+    return str(value)
+
+
+def _condition_keys(ops: Collection[str]) -> dict[str, Reader]:
+    """Operands are checked against the schemas of the entry's ops, where they all have one."""
+    known = {name for op in ops for name in operand_names(op)}
+
+    def operand(value: Any) -> str:
+        name = str(value) if type(value) is int and value >= 0 else str(_text(value))
+        if ops and all(map(history, ops)) and name not in known and not name.isdecimal():
+            hint = suggestion(name, known) or f"; there are {listed(sorted(known), 20)}"
+            raise UsageError(f"there is no attribute, input or output {printable(name)} in {listed(list(ops))}{hint}")
+        return name
+
+    def values(name: str) -> Reader:
+        kinds = {schema.kinds.get(name) for op in ops for schema in history(op)}
+        if name in DTYPE_ATTRIBUTES and kinds:
+            return _choice(_dtype, ordered=False)
+        if kinds.intersection(_TEXT_KINDS):
+            return _choice(_text, ordered=False)
+        return _choice(_number if name in known else _scalar)
+
+    def by_operand(reader_for: Callable[[str], Reader]) -> Reader:
+        def read(value: Any) -> Table:
+            _expect(isinstance(value, Mapping), "a table with a key for each attribute or input", value)
+            table = {operand(name): item for name, item in value.items()}
+            return _table(table, {name: reader_for(name) for name in table})
+
+        return read
+
+    return {
+        **_TENSOR,
+        **dict.fromkeys(["opset", "input_count", "output_count", "along"], _choice(_whole)),
+        "values": by_operand(values),
+        "tensors": by_operand(lambda name: lambda value: _table(value, _TENSOR)),
+        **dict.fromkeys(_NAME_LISTS, _list_of(operand)),
+        "folded": _flag,
+        "form": _list_of(_form),
+    }
+
+
+def _entry(value: Any, has_alternatives: bool) -> Table:
+    _expect(isinstance(value, Mapping), "a table", value)
+    with at("ops"):
+        conditions = _condition_keys(_ops(value.get("ops", ())))
+    if has_alternatives:
+        conditions["any_of"] = _list_of(lambda alternative: _table(alternative, conditions))
+    entry = _table(value, {"ops": _ops, **conditions, "wrong": _flag, "note": _text})
+    if entry.get("ops") == []:
+        raise UsageError("ops is empty; leave it out to mean every op")
+    if not entry.keys() & conditions.keys() and (has_alternatives or "ops" not in entry):
+        raise UsageError("it has no condition")
+    return entry
+
+
+def _entries(has_alternatives: bool) -> Reader:
+    def read(value: Any) -> list[Table]:
+        entries = []
+        for number, entry in enumerate(_items(value), 1):
+            with at(f"entry {number}"):
+                entries.append(_entry(entry, has_alternatives))
+        return entries
+
+    return read
+
+
+_TENSOR: dict[str, Reader] = {
+    "dtypes": _choice(_dtype, ordered=False),
+    **dict.fromkeys(["rank", "batch", "long_axes"], _choice(_whole)),
+}
+_TARGET: dict[str, Reader] = {
+    "format": _positive,
+    "name": _text,
+    "description": _text,
+    "source": _text,
+    "notes": _list_of(_text),
+    "extends": lambda value: os.fspath(value) if isinstance(value, os.PathLike) else _text(value),
+    "opset": lambda value: _bounds(value, {"min": _positive, "max": _positive}),
+    "max_ir_version": _positive,
+    "dtypes": _list_of(_dtype),
+    "max_rank": _positive,
+    "max_dim": _positive,
+    "static_shapes": _flag,
+    "compute_dtype": _compute_dtype,
+    "fallback": _flag,
+    "partial": _flag,
+    "allow": _ops,
+    "unknown": _ops,
+    "deny": _ops,
+    "lift": _ops,
+    "require": _entries(has_alternatives=True),
+    "refuse": _entries(has_alternatives=False),
+}
