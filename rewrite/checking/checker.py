@@ -6,12 +6,13 @@ from collections import Counter
 from dataclasses import replace
 
 from onnx_rewrite.checking.nodes import node_subjects
+from onnx_rewrite.checking.patterns import pattern_subject
 from onnx_rewrite.checking.printing import counterexample
 from onnx_rewrite.checking.result import Result
 from onnx_rewrite.checking.search import Tally, search
 from onnx_rewrite.checking.shrinking import shrink
-from onnx_rewrite.checking.trial import Subject, Trial, attempt, try_on
-from onnx_rewrite.dsl.rule import Decomposition, Rule
+from onnx_rewrite.checking.trial import Subject, Trial, Undrawable, attempt, try_on
+from onnx_rewrite.dsl.rule import Decomposition, Rewrite, Rule
 from onnx_rewrite.text import counted
 
 QUICK, DEEP = 100, 800
@@ -22,9 +23,7 @@ FEWEST = 15
 def check(rule: Rule, *, deep: bool = False, seed: int = 0, prove: bool = True) -> Result:
     if isinstance(rule, Decomposition) and rule.refusal:
         return Result(rule.name, "no route", rule.refusal)
-    if not isinstance(rule, Decomposition):
-        return Result(rule.name, "untested", "patterns cannot be drawn")
-    subjects = node_subjects(rule)
+    subjects = subjects_of(rule)
     quota = (DEEP if deep else QUICK) // min(len(subjects), 2)
     results = [_tested(rule, subject, quota, seed) for subject in subjects]
     if worst := [result for result in results if result.failed] or [result for result in results if result.warns]:
@@ -34,8 +33,15 @@ def check(rule: Rule, *, deep: bool = False, seed: int = 0, prove: bool = True) 
     return _proved(rule, result) if prove else result
 
 
+def subjects_of(rule: Rule) -> list[Subject]:
+    if isinstance(rule, Rewrite):
+        return [pattern_subject(rule)]
+    assert isinstance(rule, Decomposition)
+    return node_subjects(rule)
+
+
 def _tested(rule: Rule, subject: Subject, quota: int, seed: int) -> Result:
-    tally = search(lambda tape: attempt(rule, subject, tape), quota, f"{seed} {subject.name}")
+    tally = search(lambda tape: attempt(rule, subject, tape), subject.tape_length, quota, f"{seed} {subject.name}")
     if tally.failures:
         detail = counterexample(_smallest(rule, subject, tally.failures[0]))
         if rule.domain and not rule.domain.holds:
@@ -50,7 +56,10 @@ def _smallest(rule: Rule, subject: Subject, tape: bytes) -> Trial:
     known: dict[bytes, bool] = {}
 
     def fails(tape: bytes) -> bool:
-        example = subject.draw(tape)
+        try:
+            example = subject.draw(tape)
+        except Undrawable:
+            return False
         key = b"".join([example.model.SerializeToString(), *(x.tobytes() for x in example.feeds.values())])
         if key not in known:
             known[key] = try_on(rule, subject, example).outcome == "differs"

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from onnx import numpy_helper
 
 from onnx_rewrite.backends.protos import copied
+from onnx_rewrite.checking.domains import holds, with_accepted
 from onnx_rewrite.checking.trial import Subject
-from onnx_rewrite.dsl.rule import OUTPUTS, Decomposition, Rule
+from onnx_rewrite.dsl.rule import OUTPUTS, Decomposition
 from onnx_rewrite.dsl.signals import StepAside
 from onnx_rewrite.dsl.term import Term
-from onnx_rewrite.errors import RuleError
 from onnx_rewrite.generators import Draft, Example
 from onnx_rewrite.generators.draft import Wishes
 from onnx_rewrite.generators.example import SUBJECT, assemble
@@ -25,9 +24,9 @@ from onnx_rewrite.opsets.schemas import schema_of
 from onnx_rewrite.oracle.originals import Reference
 from onnx_rewrite.oracle.traits import ELEMENTWISE
 from onnx_rewrite.planning.single import apply_rule
-from onnx_rewrite.text import printable
 
 _Parameter = inspect.Parameter
+_TAPE_LENGTH = 128
 
 
 def node_subjects(rule: Decomposition) -> list[Subject]:
@@ -41,6 +40,7 @@ def _subject(rule: Decomposition, op: str) -> Subject:
     return Subject(
         op,
         lambda tape: assemble(draft(tape), op.rpartition("::")[0]),
+        _TAPE_LENGTH,
         lambda example: _inside(rule, op, example),
         lambda example: _reference(rule, op, example),
     )
@@ -52,7 +52,7 @@ def _keywords(function: Callable[..., Any]) -> dict[str, Any]:
 
 
 def _varied(rule: Decomposition, op: str) -> set[str] | None:
-    """The attributes to draw: a rule steps aside for any that it does not name, save those that only old opsets have."""
+    """The attributes to draw: a rule steps aside for any that it does not name, save those of old opsets."""
     if any(parameter.kind == _Parameter.VAR_KEYWORD for parameter in rule.signature.parameters.values()):
         return None
     schema = schema_of(op)
@@ -73,29 +73,6 @@ def _guess(rule: Decomposition, node: Draft) -> None:
     for name, default in _keywords(rule.function).items():
         if default not in (None, _Parameter.empty):
             node.attribute(name, default)
-
-
-def with_accepted(function: Callable[..., Any], inputs: list[Any], keywords: Mapping[str, Any]) -> Any:
-    """Call the function with None for the inputs that are absent, and with the keywords that it names."""
-    parameters = list(inspect.signature(function).parameters.values())
-    positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    needed = [p for p in positional[len(inputs) :] if p.default is p.empty and p.name not in keywords]
-    if not any(p.kind == p.VAR_POSITIONAL for p in parameters):
-        inputs = inputs[: len([p for p in positional if p.name not in keywords])]
-    if not any(p.kind == p.VAR_KEYWORD for p in parameters):
-        keywords = {p.name: keywords[p.name] for p in parameters if p.name in keywords}
-    absent = {p.name: None for p in parameters if p.kind == p.KEYWORD_ONLY and p.default is p.empty}
-    return function(*inputs, *[None] * len(needed), **{**absent, **keywords})
-
-
-def holds(rule: Rule, inputs: list[Any], keywords: Mapping[str, Any]) -> Any:
-    assert rule.domain is not None and rule.domain.holds is not None
-    try:
-        with np.errstate(all="ignore"):
-            return np.asarray(with_accepted(rule.domain.holds, inputs, keywords), bool)
-    except Exception as error:
-        fault = f"{type(error).__name__}: {printable(error)}"
-        raise RuleError(f"{rule.location}: the domain of {rule.name} raised {fault}") from error
 
 
 def _defaults(rule: Decomposition) -> dict[str, Any]:

@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 
 from onnx_rewrite.checking.trial import Trial
 
-TAPE_LENGTH = 192
 #: Examples that do not count are cheap, so this many may be drawn for each one that is wanted.
 _PATIENCE = 12
-_CHANGED_SHARES = (0.15, 0.3, 0.5)
+_CHANGED_SHARES = (0.1, 0.25, 0.5)
+#: A zero makes the simplest choice, which is the one that a narrow rule most often asks for.
+_ZERO_SHARES = (0, 0.4, 0.7)
 
 
 @dataclass
@@ -25,13 +26,17 @@ class Tally:
     failures: list[bytes] = field(default_factory=list)
 
 
-def search(attempt: Callable[[bytes], Trial], quota: int, seed: str, stop_at_failure: bool = True) -> Tally:
+def search(
+    attempt: Callable[[bytes], Trial], length: int, quota: int, seed: str, stop_at_failure: bool = True
+) -> Tally:
     """Where few fresh examples count, most are drawn as variations of those that did."""
     chance, tally = random.Random(seed), Tally()
     counted: list[bytes] = []
     fresh = hits = 0
     while len(counted) < quota and tally.drawn < _PATIENCE * quota:
-        tape = chance.randbytes(TAPE_LENGTH)
+        tape = chance.randbytes(length)
+        if fresh >= 20 and 4 * hits < fresh and (share := chance.choice(_ZERO_SHARES)):
+            tape = bytes(0 if chance.random() < share else byte for byte in tape)
         varied = bool(counted) and fresh >= 20 and chance.random() > max(0.3, 2 * hits / fresh)
         if varied:
             share = chance.choice(_CHANGED_SHARES)

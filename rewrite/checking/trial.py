@@ -28,6 +28,7 @@ class Subject:
 
     name: str
     draw: Callable[[bytes], Example]
+    tape_length: int
     #: Where in an example's outputs the rule's domain holds: a bool or a mask.
     inside: Callable[[Example], Any] = lambda example: True
     reference: Callable[[Example], Reference | None] = lambda example: None

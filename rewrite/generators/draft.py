@@ -35,6 +35,9 @@ class Wishes:
     vary: Collection[str] | None = None
     constants: Collection[int] = ()
     finite: bool = False
+    #: For a node inside a pattern: the shapes of the operands that exist, and which optional inputs it has.
+    shapes: Sequence[Sequence[int] | None] = ()
+    inputs: Mapping[str, bool] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +60,7 @@ class Draft(Dimensions):
     """`dtype`, `opset` and `version` (the opset that last changed the op) are drawn already."""
 
     def __init__(self, data: bytes, op_type: str, versions: Mapping[Version, float], wishes: Wishes) -> None:
-        super().__init__(data)
+        super().__init__(data, wishes.shapes)
         self.op_type, self.wishes = op_type, wishes
         version = self.weighted(versions)
         self.signature = version.signature
@@ -86,7 +89,7 @@ class Draft(Dimensions):
 
     def wants(self, name: str, probability: float = 0.6) -> bool:
         """Whether to give that input or output: always if it is required, never if this version lacks it."""
-        drawn, signature = self.chance(probability), self.signature
+        drawn, signature = self.wishes.inputs.get(name, self.chance(probability)), self.signature
         for formal in signature.inputs + signature.outputs:
             if formal.name == name:
                 return drawn or not formal.optional

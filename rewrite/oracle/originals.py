@@ -79,6 +79,8 @@ class Evaluated(Original):
 
     @cached_property
     def truth(self) -> list[Any]:
+        if not self.rounds:
+            return self.own
         with suppress(BackendError):
             return self.evaluator.run(self.feeds, exact=True, hook=probes.bounded())
         return self.own
@@ -91,8 +93,10 @@ class Evaluated(Original):
         return None
 
     def open_choices(self) -> Iterator[list[Any]]:
+        graph = self.evaluator.graph
+        inner = {step.outputs[0] for step in graph.steps} - set(graph.outputs)
         for upward in (False, True):
-            choice = probes.Choice(upward)
+            choice = probes.Choice(upward, inner)
             with suppress(BackendError):
                 yield self.evaluator.run(self.feeds, hook=choice)
             if choice.hopeless:

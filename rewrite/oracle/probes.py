@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -87,11 +88,12 @@ def _largest(x: Array) -> float:
 class Choice:
     """Makes each choice that the standard leaves open in one of two opposite ways.
 
-    `hopeless` is set where an open choice may reach every output.
+    `hopeless` is set where an open choice may reach every output. `inner` are the values between a pattern's nodes:
+    where one overflows or underflows, the pattern has lost what it stands for, and a replacement need not follow it.
     """
 
-    def __init__(self, upward: bool) -> None:
-        self._upward, self.hopeless = upward, False
+    def __init__(self, upward: bool, inner: Collection[str] = ()) -> None:
+        self._upward, self._inner, self.hopeless = upward, inner, False
 
     def __call__(self, step: Step, inputs: list[Any], exact: bool) -> list[Any]:
         if step.op in traits.NORMWISE:
@@ -99,6 +101,8 @@ class Choice:
             self.hopeless |= any(is_real(x) and not np.isfinite(x).all() for i, x in enumerate(inputs) if i in blended)
         if step.op in traits.THROUGH_REALS and inputs[0].dtype.kind in "iu":
             return [self._through_reals(step, inputs)]
+        if step.op in ("Div", "Mod") and inputs[1].dtype.kind in "iu" and not inputs[1].all():
+            self.hopeless = True
         if traits.mixes(step) and _exceeds_range(step, inputs):
             self.hopeless = True
         if traits.orders(step):
@@ -106,6 +110,8 @@ class Choice:
         results = step(inputs, exact)
         if step.op in traits.PRODUCTS and is_real(inputs[0]):
             return [self._open(results[0], self._leaves_range(step, inputs))]
+        if step.outputs[0] in self._inner and traits.rounds(step) and is_real(results[0]):
+            return [self._open(results[0], _out_of_range(step, inputs, results[0])), *results[1:]]
         if step.op in ("Cast", "CastLike") and "int" in results[0].dtype.name and "float" in inputs[0].dtype.name:
             return [self._open(results[0], ~_fits(inputs[0].astype(np.float64), results[0].dtype))]
         return results
@@ -140,6 +146,14 @@ def _exceeds_range(step: Step, inputs: list[Any]) -> bool:
     except FloatingPointError:
         return True
     return False
+
+
+def _out_of_range(step: Step, inputs: list[Any], result: Array) -> Any:
+    faults: list[str] = []
+    with np.errstate(over="call", under="call", call=lambda fault, _: faults.append(fault)):
+        step(inputs, False)
+    small = np.abs(result) < limits(result.dtype).smallest_normal
+    return (np.isinf(result) & ("overflow" in faults)) | (small & ("underflow" in faults))
 
 
 def _fits(x: Array, dtype: np.dtype[Any]) -> Any:
