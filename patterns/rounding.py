@@ -1,0 +1,50 @@
+"""Floor, Ceil and Round."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from onnx_rewrite import decomposes, op
+from onnx_rewrite.dsl.term import Term
+from onnx_rewrite.ir.types import (
+    FLOAT64,
+    INT64,
+)
+from onnx_rewrite.patterns._elementwise import (
+    limits,
+)
+from onnx_rewrite.patterns._precision import cast
+
+
+@decomposes("Ceil")
+def ceil(x: Term) -> Term:
+    """-floor(-x)"""
+    return -op.Floor(-x)
+
+
+@decomposes("Round")
+def round_half_even(x: Term) -> Term:
+    """An even number near x, moved by 1 where x is more than a half away"""
+    even = op.Floor(x * 0.5 + 0.25) * 2
+    rest = x - even
+    return even + cast(rest > 0.5, x.dtype) - cast(rest < -0.5, x.dtype)
+
+
+@decomposes("Floor")
+def floor_by_ceil(x: Term) -> Term:
+    """-ceil(-x)"""
+    return -op.Ceil(-x)
+
+
+@decomposes("Floor")
+def floor_by_round(x: Term) -> Term:
+    """round(x), less 1 where that is above x"""
+    near = op.Round(x)
+    return near - cast(x < near, x.dtype)
+
+
+@decomposes("Floor")
+def floor_by_cast(x: Term) -> Term:
+    """x cast to an integer, less 1 where that is above x; a large x is whole already"""
+    near = cast(cast(x, INT64 if x.dtype == FLOAT64 else np.int32), x.dtype)
+    return op.Where(abs(x) < 2.0 ** limits(x.dtype).nmant, near - cast(x < near, x.dtype), x)
