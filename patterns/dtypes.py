@@ -95,7 +95,7 @@ def _require_no_arithmetic(op_type: str, options: dict[str, Any]) -> None:
 
 
 @decomposes(*_EXACT, *_REAL)
-def in_float32(*inputs: Term | None, op_type: str, outputs: Sequence[bool], **options: Any) -> Any:
+def via_float32(*inputs: Term | None, op_type: str, outputs: Sequence[bool], **options: Any) -> Any:
     """cast(f(cast(x, float32))), for narrower floats, and for narrow integers that are only moved or compared"""
     data = _data(op_type, inputs)
     if is_float(data.dtype):
@@ -109,7 +109,7 @@ def in_float32(*inputs: Term | None, op_type: str, outputs: Sequence[bool], **op
 
 
 @decomposes(*_EXACT)
-def in_int32(*inputs: Term | None, op_type: str, outputs: Sequence[bool], **options: Any) -> Any:
+def via_int32(*inputs: Term | None, op_type: str, outputs: Sequence[bool], **options: Any) -> Any:
     """cast(f(cast(x, int32))), for bool and narrower integers"""
     _require_wider(_INT32, _data(op_type, inputs))
     require(options.get("reduction") != "mean", "the sum would not wrap")
@@ -117,7 +117,7 @@ def in_int32(*inputs: Term | None, op_type: str, outputs: Sequence[bool], **opti
 
 
 @decomposes(*_EXACT)
-def in_int64(*inputs: Term | None, op_type: str, outputs: Sequence[bool], **options: Any) -> Any:
+def via_int64(*inputs: Term | None, op_type: str, outputs: Sequence[bool], **options: Any) -> Any:
     """cast(f(cast(x, int64))), for 32-bit integers, and for uint64 where only the bits matter"""
     data = _data(op_type, inputs)
     require(is_integer(data.dtype) and width(data) >= 32, "it is for integers of 32 bits or more")
@@ -128,7 +128,7 @@ def in_int64(*inputs: Term | None, op_type: str, outputs: Sequence[bool], **opti
 
 
 @decomposes(*_MOVING, *_ORDERING)
-def in_float64(*inputs: Term | None, op_type: str, outputs: Sequence[bool], **options: Any) -> Any:
+def via_float64(*inputs: Term | None, op_type: str, outputs: Sequence[bool], **options: Any) -> Any:
     """cast(f(cast(x, float64))), for 32-bit integers that are only moved or compared"""
     data = _data(op_type, inputs)
     require(is_integer(data.dtype) and width(data) == 32, "it is for 32-bit integers")
@@ -144,7 +144,7 @@ def _as_floats(carrier: DType, inputs: Inputs, op_type: str, **rest: Any) -> Any
     data, reach = _data(op_type, inputs), 2 ** (limits(carrier).nmant + 1)
     require(is_integer(data.dtype), "it is for integers")
     require(
-        op_type not in _WRAPPING or data.dtype.kind == "i" and width(data) >= 32, "floats do not wrap as integers do"
+        op_type not in _WRAPPING or (data.dtype.kind == "i" and width(data) >= 32), "floats do not wrap as integers do"
     )
     known = [x for x in inputs if x is not None and x.dtype == data.dtype and x.constant]
     require(all(always(x, lambda v: abs(v) <= reach) for x in known), f"{carrier.name} cannot hold its constants")
