@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from onnx_rewrite.errors import Error, LoweringError, VerificationError
 from onnx_rewrite.text import printable
 
-_COMMANDS = ("lower", "verify", "rules")
+_COMMANDS = ("lower", "verify", "rules", "targets")
 _DESCRIPTION = """Rewrite the ONNX operators that a target refuses into ones that it accepts, and check the result.
 
     onnx-rewrite lower model.onnx -o lowered.onnx --deny ReduceL2

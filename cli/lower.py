@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--pass", dest="passes", action="append", default=[], metavar="NAME", help="also run simplify or fuse")
     add("--freeze-weights", action="store_true", help="make constants of the initializers that are also inputs")
     add("--exact", action="store_true", help="use no approximation")
+    add("--convert-io", action="store_true", help="give inputs and outputs dtypes that the target has")
     add("--inputs", metavar="FILE.npz", help="arrays by input name to verify on (default: seeded, made-up ones)")
     add("--no-verify", dest="verify", action="store_false", help="do not run the two models")
 
@@ -40,6 +41,7 @@ def run(arguments: argparse.Namespace) -> int:
         arguments.inputs,
         freeze_weights=arguments.freeze_weights,
         exact=arguments.exact,
+        convert_io=arguments.convert_io,
     )
     result.save(arguments.output)
     print(result.report)

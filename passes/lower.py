@@ -12,20 +12,23 @@ import onnx
 
 from onnx_rewrite.errors import LoweringError, UsageError, VerificationError
 from onnx_rewrite.passes import surgeon
+from onnx_rewrite.passes.fuse import fuse
+from onnx_rewrite.passes.interface import convert_ends, refused_ends
 from onnx_rewrite.passes.options import Rules, TargetSource, request_for
 from onnx_rewrite.passes.report import Report, report_of
+from onnx_rewrite.passes.simplify import simplify
 from onnx_rewrite.planning.blockers import describe
 from onnx_rewrite.planning.cures import cures
 from onnx_rewrite.planning.pinning import Shapes
 from onnx_rewrite.planning.plan import Pass, Plan, plan
 from onnx_rewrite.progress import status_line
 from onnx_rewrite.storage import Stored, load
-from onnx_rewrite.text import printable, suggestion
+from onnx_rewrite.text import listed, printable, suggestion
 
 if TYPE_CHECKING:
     from onnx_rewrite.equivalence import Inputs, Verification
 
-_PASSES: dict[str, Pass] = {}
+_PASSES: dict[str, Pass] = {"simplify": simplify, "fuse": fuse}
 
 
 class Result:
@@ -65,6 +68,7 @@ def lower(
     *,
     freeze_weights: bool = False,
     exact: bool = False,
+    convert_io: bool = False,
 ) -> Result:
     """Rewrite the nodes that the target refuses into ones that it accepts.
 
@@ -80,6 +84,7 @@ def lower(
         inputs: arrays by input name, a list of such samples, or an .npz file. None makes some up.
         freeze_weights: make constants of the initializers that are also inputs.
         exact: use no approximation.
+        convert_io: give the inputs and outputs dtypes that the target has.
 
     Raises:
         LoweringError: some nodes have no route to the target.
@@ -89,6 +94,9 @@ def lower(
     as_graph = surgeon.is_graph(model)
     original = load(surgeon.from_graph(model) if as_graph else model)
     request = request_for(original.proto, target, deny, opset, input_shapes, rules, freeze_weights, exact)
+    ends = refused_ends(original.proto, request.target)
+    if convert_io and ends:
+        original = convert_ends(original, ends)
     stored = original.with_proto(_copy(original.proto)) if verify else original
     named: list[Pass] = []
     for item in [passes] if isinstance(passes, str) or callable(passes) else passes:
@@ -101,10 +109,11 @@ def lower(
     with status_line() as progress:
         planned = plan(stored, replace(request, passes=named, progress=progress))
         if planned.blockers:
-            raise LoweringError(
-                describe(planned.blockers, request.target.name, cures(stored, planned)), planned.blockers
-            )
-        report, result = report_of(planned), planned.write()
+            hints = cures(stored, planned)
+            if ends and not convert_io:
+                hints.append(f"The target lacks the dtype of {listed(list(ends))}. --convert-io changes it.")
+            raise LoweringError(describe(planned.blockers, request.target.name, hints), planned.blockers)
+        report, result = report_of(planned, ends if convert_io else {}), planned.write()
         if verify:
             report = replace(report, verification=_verified(original, result, planned, inputs))
     return Result(result, report, as_graph)

@@ -8,16 +8,15 @@ from collections.abc import Iterable
 import onnx
 
 from onnx_rewrite.dsl.library import Library
-from onnx_rewrite.dsl.loading import RuleSource, load_rules
+from onnx_rewrite.dsl.loading import RuleSource, load_rules, rewrites_in
 from onnx_rewrite.dsl.rule import Rule
 from onnx_rewrite.errors import UsageError
 from onnx_rewrite.ir.model import ops_in
 from onnx_rewrite.opsets.schemas import standard_ops
-from onnx_rewrite.patterns import built_in_rules
+from onnx_rewrite.patterns import bridges, built_in_rules, quantized_weights, simplifications
 from onnx_rewrite.planning.pinning import Shapes
 from onnx_rewrite.planning.plan import Request
-from onnx_rewrite.targets import Target, load_target
-from onnx_rewrite.targets.files import op_names
+from onnx_rewrite.targets import Target, load_target, op_names
 from onnx_rewrite.text import printable, suggestion
 
 TargetSource = Target | str | os.PathLike[str] | None
@@ -40,7 +39,17 @@ def request_for(
     names = [name for name in deny.split(",") if name.strip()] if isinstance(deny, str) else list(deny)
     known = () if standard_ops().issuperset(names) else (*library.ops, *ops_in(model))
     denied = op_names(names, {op.rpartition("::")[2] for op in known})
-    return Request(library, load_target(target).denying(denied), opset, input_shapes or {}, freeze_weights, exact)
+    chains = [simplifications.reshape_chain, simplifications.cast_chain, simplifications.idle_cast]
+    return Request(
+        library,
+        load_target(target).denying(denied),
+        opset,
+        input_shapes or {},
+        freeze_weights,
+        exact,
+        cancelling=[*chains, *rewrites_in(bridges)],
+        finishing=rewrites_in(quantized_weights),
+    )
 
 
 def rule_named(name: str, rules: Rules = ()) -> Rule:

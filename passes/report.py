@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from onnx_rewrite.dsl.rule import Rule
+from onnx_rewrite.ir.types import DType
 from onnx_rewrite.planning.blockers import Blocker
+from onnx_rewrite.planning.cost import overflows
 from onnx_rewrite.planning.plan import Plan
 from onnx_rewrite.planning.sweep import Edit
 from onnx_rewrite.text import counted, listed, printable
@@ -72,7 +74,7 @@ class Report:
         yield "not checked: verification was switched off" if self.verification is None else str(self.verification)
 
 
-def report_of(plan: Plan) -> Report:
+def report_of(plan: Plan, converted: Mapping[str, tuple[DType, DType]]) -> Report:
     groups: dict[tuple[str, tuple[Rule, ...], str], list[str]] = {}
     for edit in plan.work.edits:
         node = edit.before[-1]
@@ -83,7 +85,10 @@ def report_of(plan: Plan) -> Report:
         tuple(
             Rewritten(op, tuple(nodes), tuple(r.name for r in rules), how) for (op, rules, how), nodes in groups.items()
         ),
-        tuple(caveat for rule in used for caveat in _caveats(rule)),
+        (
+            *(f"{printable(name)} is now {new}, not {old}" for name, (old, new) in converted.items()),
+            *_caveats(plan, used),
+        ),
         tuple(plan.kept),
         tuple(rule.name for rule in own if rule not in used),
         (plan.work.model.opset, plan.opset),
@@ -94,8 +99,15 @@ def _action(edit: Edit) -> str:
     return edit.action or ("written anew" if edit.after else "folded" if edit.others else "removed as unread")
 
 
-def _caveats(rule: Rule) -> Iterator[str]:
-    if rule.error:
-        yield f"{rule.name} is an approximation, within {rule.error:.2g}"
-    if rule.domain is not None:
-        yield f"{rule.name} holds where {rule.domain.text}"
+def _caveats(plan: Plan, rules: Collection[Rule]) -> Iterator[str]:
+    target = plan.request.target
+    for rule in rules:
+        if rule.error:
+            yield f"{rule.name} is an approximation, within {rule.error:.2g}"
+        if rule.domain is not None:
+            yield f"{rule.name} holds where {rule.domain.text}"
+    if risky := [rule.name for rule in rules if overflows(rule, target)]:
+        yield f"the target computes in {target.compute_dtype}, which may not hold the inner values of {listed(risky)}"
+    graphs = plan.work.model.graph.walk() if any(map(target.is_unknown, plan.work.model.ops)) else ()
+    if unknown := sorted(filter(target.is_unknown, {node.op for graph in graphs for node in graph.nodes})):
+        yield f"it is not known whether {printable(target.name)} takes {listed(unknown, 8)}; use --deny if it does not"

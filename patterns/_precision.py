@@ -35,4 +35,16 @@ def widened(formula: Callable[..., Any]) -> Callable[..., Any]:
 
         return tuple(map(rounded, results)) if isinstance(results, (tuple, list)) else rounded(results)
 
+    vars(in_float32)["needs_float32"] = True
     return in_float32
+
+
+def holds_every(wide: Any, narrow: Any) -> bool:
+    """Whether one dtype has every value of another."""
+    wide, narrow = np.dtype(wide), np.dtype(narrow)
+    if wide.kind not in "biuf" or narrow.kind not in "biuf" or "float8" in wide.name + narrow.name:
+        return bool(wide == narrow)
+    # NumPy calls int64 to float64 safe, which it is not.
+    return bool(
+        np.can_cast(narrow, wide) and (wide.kind != "f" or narrow.kind == "f" or narrow.itemsize < wide.itemsize)
+    )

@@ -39,20 +39,43 @@ def reduced_axes(x: Term, axes: Term | None, noop_with_empty_axes: int = 0) -> l
     return sorted(given) if given or noop_with_empty_axes else list(range(x.rank))
 
 
+def constant_shape(x: Term, dims: Sequence[Any]) -> list[int] | None:
+    """The shape `dims` as Reshape's constant operand for x, with 0 to copy a dimension and -1 for the rest."""
+    if any(same_size(dim, 0) for dim in dims):
+        return None
+    spelt = [0 if not is_static(d) and i < x.rank and same_size(d, x.shape[i]) else d for i, d in enumerate(dims)]
+    if is_static(*spelt):
+        return spelt
+    # -1 cannot be worked out beside a dimension that may be 0.
+    return [dim if is_static(dim) else -1 for dim in dims] if sum(not is_static(dim) for dim in dims) == 1 else None
+
+
 def reshape(x: Term, dims: Sequence[Any]) -> Term:
     """x in the shape `dims`, which has no -1. Converters want that shape constant, so it is wherever it can be."""
     if same_shape(x.shape, dims):
         return x
-    spelt = [
-        0 if not is_static(d) and axis < x.rank and same_size(d, x.shape[axis]) else d for axis, d in enumerate(dims)
-    ]
-    moved = [axis for axis, dim in enumerate(spelt) if not is_static(dim)]
-    has_zero = any(same_size(dim, 0) for dim in dims)
-    if not moved and not has_zero:
-        return op.Reshape(x, spelt)
-    if len(moved) == 1 and all(is_static(dim) and dim for axis, dim in enumerate(dims) if axis not in moved):
-        return op.Reshape(x, [-1 if axis in moved else dim for axis, dim in enumerate(dims)])
-    return op.Reshape(x, list(dims), allowzero=1)
+    spelt = constant_shape(x, dims)
+    return op.Reshape(x, list(dims), allowzero=1) if spelt is None else op.Reshape(x, spelt)
+
+
+def reshape_statically(x: Term, dims: Sequence[Any]) -> Term:
+    """As `reshape`, but reading no shape at run time, which would keep the tensors that `dims` came from alive."""
+    fits = same_shape(x.shape, dims) or is_static(*dims) or constant_shape(x, dims) is not None
+    require(fits, "several of its dimensions are known only at run time")
+    return reshape(x, dims)
+
+
+def is_reshaping(x: Term) -> bool:
+    """Whether x is another tensor in a new shape."""
+    return x.producer is not None and x.producer.op in ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+
+
+def before_reshapes(x: Term) -> Any:
+    """The tensor that a chain of reshapes starts from."""
+    source: Any = x
+    while is_reshaping(source):
+        source = source.producer.inputs[0]
+    return source
 
 
 def transpose(x: Term, order: Iterable[int]) -> Term:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from onnx_rewrite.dsl.builder import op
     from onnx_rewrite.dsl.rule import Domain, decomposes, rewrites
     from onnx_rewrite.dsl.signals import require
+    from onnx_rewrite.passes.check import check_rule
     from onnx_rewrite.passes.lower import Result, lower
     from onnx_rewrite.passes.verify import verify
     from onnx_rewrite.passes.why import why
@@ -23,6 +24,7 @@ _HOMES = {
     "Domain": "dsl.rule",
     "Result": "passes.lower",
     "Target": "targets",
+    "check_rule": "passes.check",
     "decomposes": "dsl.rule",
     "lower": "passes.lower",
     "op": "dsl.builder",
@@ -41,6 +43,7 @@ __all__ = [
     "Target",
     "UsageError",
     "VerificationError",
+    "check_rule",
     "decomposes",
     "lower",
     "op",

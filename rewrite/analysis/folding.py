@@ -41,9 +41,11 @@ def _is_plain(call: Call, output: Term) -> bool:
     return usual and source is not None and not source.dtype.hasobject
 
 
-def is_worth_folding(term: Term) -> bool:
-    """Whether it is a constant that would not blow up the file."""
-    return term.constant and (term.type.count or 0) <= max(FREE_ELEMENTS, 2 * term.weight)
+def is_worth_folding(term: Term, weight: int | None = None) -> bool:
+    """Whether it is a constant that would not blow up the file, given the stored elements that it replaces."""
+    return term.constant and (term.type.count or 0) <= max(
+        FREE_ELEMENTS, 2 * (term.weight if weight is None else weight)
+    )
 
 
 def value_of(term: Term) -> Array:

@@ -27,7 +27,8 @@ def signature(inputs: Inputs) -> Hashable:
     )
 
 
-def _fingerprint(term: Term | None) -> Hashable:
+def fingerprint(term: Term | None) -> Hashable:
+    """Equal for the same term, and for small constants of the same value."""
     if term is None or not term.constant or (term.type.count or 0) > _COMPARED_ELEMENTS:
         if term is not None:
             term.reads += 1
@@ -60,7 +61,7 @@ class Memo(Generic[T]):
     def get(self, key: Hashable, inputs: Inputs) -> T | None:
         """`key` must include the inputs' signature."""
         for read, results in self._entries.get(key, {}).items():
-            found = results.get(tuple([_fingerprint(inputs[index]) for index in read]) if read else ())
+            found = results.get(tuple([fingerprint(inputs[index]) for index in read]) if read else ())
             if found is not None:
                 return found
         return None
@@ -71,7 +72,7 @@ class Memo(Generic[T]):
 
         def store(result: T) -> None:
             read = tuple(i for i, term in enumerate(inputs) if term is not None and term.reads != before[i])
-            fingerprints = tuple(_fingerprint(inputs[index]) for index in read)
+            fingerprints = tuple(fingerprint(inputs[index]) for index in read)
             self._entries.setdefault(key, {}).setdefault(read, {})[fingerprints] = result
 
         return store

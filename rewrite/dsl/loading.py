@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 
-from onnx_rewrite.dsl.rule import Rule
+from onnx_rewrite.dsl.rule import Rewrite, Rule
 from onnx_rewrite.dsl.signals import Mistake
 from onnx_rewrite.errors import RuleError, UsageError
 from onnx_rewrite.text import printable
@@ -23,6 +23,10 @@ def rules_in(module: ModuleType) -> list[Rule]:
     return [
         rule for rule in dict.fromkeys(found) if not rule.is_built_in or rule.function.__module__ == module.__name__
     ]
+
+
+def rewrites_in(module: ModuleType) -> list[Rewrite]:
+    return [rule for rule in rules_in(module) if isinstance(rule, Rewrite)]
 
 
 def load_rules(sources: RuleSource | Iterable[RuleSource]) -> list[Rule]:

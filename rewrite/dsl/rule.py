@@ -24,6 +24,8 @@ Results = Sequence[Term | None]
 _Parameter = inspect.Parameter
 #: The keyword through which a rule learns which of the node's outputs are read.
 OUTPUTS = "outputs"
+#: The keyword through which a rule for several ops learns which one it has.
+OP_TYPE = "op_type"
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,11 @@ class Rule:
     @property
     def is_built_in(self) -> bool:
         return (self.function.__module__ or "").startswith("onnx_rewrite.")
+
+    @property
+    def needs_float32(self) -> bool:
+        """Whether the formula widens 16-bit floats, as its inner values would not survive in them."""
+        return bool(getattr(self.function, "needs_float32", False))
 
     def _parameters(self, *kinds: Any) -> list[inspect.Parameter]:
         return [parameter for parameter in self.signature.parameters.values() if parameter.kind in kinds]
@@ -133,7 +140,7 @@ class Decomposition(Rule):
     def _check_signature(self, schema: Schema) -> None:
         if schema.deprecated:
             raise Mistake(f"{schema.op} is deprecated, and is read as the op that replaced it; write the rule for that")
-        for name in self._keywords.keys() - schema.kinds.keys() - {OUTPUTS}:
+        for name in self._keywords.keys() - schema.kinds.keys() - {OUTPUTS, OP_TYPE}:
             if schema.position(name) is not None:
                 raise Mistake(f"{name} is an input of {schema.op}, not an attribute: take it before the `*`")
             raise Mistake(f"{schema.op} has no attribute {name}{suggestion(name, schema.kinds)}")
@@ -148,6 +155,8 @@ class Decomposition(Rule):
         inputs, keywords = self.arguments(call.op, call.inputs, call.attributes)
         if OUTPUTS in self._keywords:
             keywords[OUTPUTS] = wanted
+        if OP_TYPE in self._keywords:
+            keywords[OP_TYPE] = call.op
         with _blamed(self), inside(call.home):
             return self._checked(self.function(*inputs, **keywords), call.outputs, wanted)
 
@@ -174,7 +183,7 @@ class Decomposition(Rule):
             elif schema is None or attributes.key(value) != attributes.key(schema.defaults.get(name)):
                 raise StepAside(f"it does not take {printable(name)}={printable(value)[:40]}")
         for name, parameter in self._keywords.items():
-            if name not in keywords and name != OUTPUTS and parameter.default is _Parameter.empty:
+            if name not in keywords and name not in (OUTPUTS, OP_TYPE) and parameter.default is _Parameter.empty:
                 if schema is None:
                     raise StepAside(f"it needs the attribute {name}")
                 keywords[name] = None

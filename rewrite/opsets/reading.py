@@ -147,8 +147,16 @@ def equal_parts(form: Form) -> None:
 
 
 @before(9, "Scan")
-def batched_scan(form: Form) -> None:
-    raise StepAside("opset 8's Scan, with its batch axis, has no equal in later opsets")
+def batched_scan(form: Form) -> Any:
+    """Opset 8's Scan has a batch axis, which makes it a Scan of Scans."""
+    require(form.input(0) is None, "opset 8's Scan with sequence_lens has no equal in later opsets")
+    given, inputs = form.attributes, form.inputs[1:]
+    inner = {"num_scan_inputs": given["num_scan_inputs"], "scan_input_directions": given.get("directions")}
+
+    def one_entry(*entry: Term) -> Any:
+        return op.Scan(*entry, body=given["body"], **inner)
+
+    return op.Scan(*inputs, body=one_entry, num_scan_inputs=len(inputs), outputs=len(form.outputs))
 
 
 @before(13, *FLATTENING_OPS)

@@ -20,6 +20,8 @@ OLDEST_WRITTEN = 7
 RANDOM_OPS = frozenset(
     ["Bernoulli", "Dropout", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"]
 )
+#: They mark where a model is quantised, so they stay unless the target refuses them.
+QUANTIZERS = frozenset(["QuantizeLinear", "DequantizeLinear"])
 
 T = TypeVar("T")
 _Option = onnx.defs.OpSchema.FormalParameterOption
@@ -42,6 +44,7 @@ class Schema:
     deprecated: bool
     inputs: tuple[Formal, ...]
     outputs: tuple[Formal, ...]
+    least_inputs: int
     least_outputs: int
     #: Every attribute, with its `AttributeProto.AttributeType`.
     kinds: dict[str, Any]
@@ -83,6 +86,7 @@ def _schema(op: str, since: int) -> Schema:
         raw.deprecated,
         tuple(map(formal, raw.inputs)),
         tuple(map(formal, raw.outputs)),
+        raw.min_input,
         max(raw.min_output, 1),
         {name: int(attribute.type) for name, attribute in named},
         {name: attributes.from_proto(a.default_value) for name, a in named if a.default_value.type},

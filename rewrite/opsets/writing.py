@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 
 from onnx_rewrite.analysis.shape_values import sizes_in
+from onnx_rewrite.dsl.dim import same_size
 from onnx_rewrite.dsl.signals import StepAside, require
 from onnx_rewrite.dsl.term import Call, constant
 from onnx_rewrite.ir import attributes, sizes
@@ -278,6 +279,18 @@ def images_only(form: Form) -> None:
 @before(16, "RoiAlign")
 def unshifted_pixels(form: Form) -> None:
     require(form.attributes.pop("coordinate_transformation_mode") == "output_half_pixel", "RoiAlign with half_pixel")
+
+
+@before(24, "Attention")
+def whole_mask(form: Form) -> None:
+    if (mask := form.input(3)) is not None:
+        keys = form.input(1).shape[-2] + (0 if form.input(4) is None else form.input(4).shape[2])
+        require(same_size(mask.shape[-1], keys), "Attention with a mask that may be shorter than its keys")
+
+
+@before(11, "Loop")
+def state_required(form: Form) -> None:
+    require(len(form.inputs) > 2, "Loop that carries no state")
 
 
 @before(20, "DFT")

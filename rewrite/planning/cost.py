@@ -1,13 +1,15 @@
-"""What a route costs. Only the order matters: exact, then unconditional, then runnable, then quick."""
+"""What a route costs. Only the order matters: exact, then unconditional, then sure, then runnable, then quick."""
 
 from __future__ import annotations
 
 import math
+import operator
 from typing import NamedTuple
 
 from onnx_rewrite.dsl.rule import Rule
 from onnx_rewrite.dsl.term import Call
 from onnx_rewrite.ir.types import Type
+from onnx_rewrite.targets import Target
 
 #: What is assumed of a dimension or a trip count that is not known.
 _TYPICAL_SIZE = 32
@@ -28,15 +30,18 @@ _PRODUCT_SPEED = 16
 class Cost(NamedTuple):
     error: float = 0.0
     domains: int = 0
+    #: Nodes that the target may yet refuse: bridges, and ops that its description is silent on.
+    doubts: int = 0
     missing_kernels: int = 0
     time: float = 0.0
 
     def plus(self, other: Cost) -> Cost:
-        return Cost(self[0] + other[0], self[1] + other[1], self[2] + other[2], self[3] + other[3])
+        return Cost(*map(operator.add, self, other))
 
 
-def declared_cost(rule: Rule) -> Cost:
-    return Cost(rule.error, rule.domain is not None)
+def overflows(rule: Rule, target: Target) -> bool:
+    """Whether a rule counts on float32 for its inner values, on a target that computes them in fewer bits."""
+    return rule.needs_float32 and target.compute_dtype is not None and target.compute_dtype.itemsize < 4
 
 
 def _elements(type_: Type, start: int = 0, end: int | None = None) -> int:

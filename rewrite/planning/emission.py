@@ -100,7 +100,8 @@ class Emission:
         schema = schema_of(form.op, form.opset)
         hints = [f"{form.op}_{formal.name}" for formal, _ in paired(schema.inputs, form.inputs)] if schema else []
         hints += ["constant"] * len(form.inputs)
-        return ["" if term is None else self._name(term, hint) for term, hint in zip(form.inputs, hints)]
+        names = ["" if term is None else self._name(term, hint) for term, hint in zip(form.inputs, hints)]
+        return names + [""] * (schema.least_inputs - len(names) if schema else 0)
 
     def _add(self, form: Form, outputs: Sequence[Term], home: Body | None) -> Sequence[str]:
         key = home, form.op, tuple(self._inputs(form)), attributes.key(form.attributes), len(outputs)

@@ -31,8 +31,8 @@ class Lowering(Sweep):
         super().__init__(work)
         self.target, self.opset = self.planner.target, self.planner.opset
         self.folds_shapes, self.standard_only = folds_shapes, standard_only
-        #: Nodes with no route, each with the function call that it stands in, and whether it may stay all the same.
-        self.stuck: list[tuple[Node, Node | None, Blocker, bool]] = []
+        #: Nodes with no route, each followed by the calls that it stands in; with whether it may stay all the same.
+        self.stuck: list[tuple[Sequence[Node], Blocker, bool]] = []
         self._made_constant: set[Term] = set()
         self._stencils: Memo[Stencil] = Memo()
         self._settled: dict[tuple[str, int], bool] = {}
@@ -56,12 +56,19 @@ class Lowering(Sweep):
         except NoRoute as failure:
             has_own_rule = any(not rule.is_built_in for rule, _ in failure.attempts)
             blocker = blocker_for(node, place.path, failure)
-            self.stuck.append((node, self.caller, blocker, self._tolerates(node) and not has_own_rule))
+            falls_back = self.target.falls_back and self._is_valid_as_it_is(node)
+            self.stuck.append(
+                ((node, *self.callers), blocker, falls_back or (self._tolerates(node) and not has_own_rule))
+            )
             return node
         return None
 
     def _tolerates(self, node: Node) -> bool:
         return self.target.tolerates(node.op, node.opset) and not self.standard_only
+
+    def _is_valid_as_it_is(self, node: Node) -> bool:
+        same = schema_of(node.op, node.opset) is schema_of(node.op, self.opset)
+        return same and not (self.standard_only and "::" in node.op)
 
     def _is_settled(self, op: str, opset: int) -> bool:
         """Whether every node of this op stays as it is."""
@@ -74,11 +81,12 @@ class Lowering(Sweep):
 
     def _kept(self, node: Node, inputs: Inputs, terms: Sequence[Term], place: Place) -> Node | None:
         """The node as the result has it, if the target takes it with these inputs and attributes."""
-        if not self.target.lists(node.op, node.opset) or (self.standard_only and "::" in node.op):
+        listed = self.target.lists(node.op, node.opset) or self.planner.bridging
+        if not listed or (self.standard_only and "::" in node.op):
             return None
         form = place.scope.form_of(node, inputs, [term.type for term in terms])
         if schema_of(node.op, node.opset) is schema_of(node.op, self.opset):
-            return node if self.target.refusal(form) is None else None
+            return node if self.planner.refusal(form) is None else None
         call = terms[0].call
         with suppress(StepAside):
             if node.op == "Constant" and "value" in form.attributes and (schema := schema_of("Constant", self.opset)):

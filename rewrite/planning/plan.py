@@ -5,10 +5,11 @@ from __future__ import annotations
 import gc
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from onnx_rewrite.analysis.scope import Reader, Scope
 from onnx_rewrite.dsl.library import Library
+from onnx_rewrite.dsl.rule import Rewrite
 from onnx_rewrite.errors import UsageError
 from onnx_rewrite.ir.model import Model, ir_version_of
 from onnx_rewrite.opsets.schemas import OLDEST_WRITTEN, newest_opset
@@ -18,6 +19,7 @@ from onnx_rewrite.planning.pinning import Shapes, declare_sizes, pinned_types
 from onnx_rewrite.planning.rewriting import apply_rewrites, until_stable
 from onnx_rewrite.planning.search import Planner
 from onnx_rewrite.planning.sweep import Sweep, Work
+from onnx_rewrite.planning.tidying import Cancelling, Finishing
 from onnx_rewrite.progress import Progress, silent
 from onnx_rewrite.storage import Stored
 from onnx_rewrite.targets import Target
@@ -35,6 +37,9 @@ class Request:
     freeze_weights: bool = False
     exact: bool = False
     passes: Sequence[Pass] = ()
+    #: The rules that cancel bridges, and those that tidy up the nodes that routes have made.
+    cancelling: Sequence[Rewrite] = ()
+    finishing: Sequence[Rewrite] = ()
     progress: Progress = silent
 
 
@@ -60,7 +65,7 @@ class Plan:
         if self.pinned is not None:
             declare_sizes(self.pinned)
         same_versions = self.opset == model.opset and model.ir_version == model.stored.proto.ir_version
-        if not self.work.edits and same_versions and not self.request.freeze_weights:
+        if not self.work.edits and same_versions and not self.request.freeze_weights and not self.request.passes:
             return model.stored
         with _collector_paused():
             return model.write(self.opset)
@@ -109,10 +114,15 @@ def _later_opsets(plan: Plan) -> set[int]:
     return plan.work.wished_opsets.union(*(blocker._opsets for blocker in (*plan.blockers, *plan.kept)))
 
 
+def _routes(request: Request) -> list[Rewrite]:
+    """The patterns that can stand for a refused node."""
+    return [rule for rule in request.library.rewrites if rule.is_built_in and rule not in request.finishing]
+
+
 def _with_patterns(model: Model, request: Request, opset: int) -> Plan:
     """A pattern takes accepted nodes with it, so it is a route only for a node that has no plain one."""
     first = _attempt(model, request, opset)
-    patterns = [rule for rule in request.library.rewrites if rule.is_built_in]
+    patterns = _routes(request)
     if not first.troubled or not any(all(need & model.ops for need in rule.pattern.needs) for rule in patterns):
         return first
     return _attempt(Model(model.stored), request, opset, first.troubled)
@@ -127,6 +137,7 @@ def begin(model: Model, request: Request, planner: Planner) -> Work:
         # Before IR version 4, a subgraph can have no initializers.
         floor = 4 if any(graph.initializers for graph in model.graph.walk() if graph is not model.graph) else 0
         model.ir_version = min(model.ir_version, max(ir_version_of(planner.opset), floor))
+    model.ir_version = min(model.ir_version, request.target.max_ir_version or model.ir_version)
     reader = Reader(model, planner.foreign_types)
     reader.input_types = pinned_types(
         {name: reader.input_types[name] for name in model.graph.inputs}, request.input_shapes
@@ -146,16 +157,17 @@ def _attempt(model: Model, request: Request, opset: int, troubled: Collection[st
 
     until_stable(work, improve)
     if troubled:
-        apply_rewrites(work, [rule for rule in library.rewrites if rule.is_built_in], covering=troubled)
-    lowering = Lowering(work, folds_shapes=bool(request.input_shapes), standard_only=request.opset is not None)
+        apply_rewrites(work, _routes(request), covering=troubled)
     count = len(work.edits)
-    if lowering.has_work():
-        lowering.run()
+    if request.target.max_rank or request.target.dtypes is not None:
+        _use_stand_ins(work, request)
+    lowering = _lowered(work, request)
     found = Plan(work, request)
     for edit in work.edits[count:]:
         if any(rule.is_built_in and (rule.error or rule.domain) for rule in edit.rules):
             found.troubled.update(edit.before[-1].outputs)
     if len(work.edits) > count:
+        until_stable(work, lambda: Finishing(work, request.finishing).run_if_possible())
         until_stable(work, improve)
     if request.input_shapes:
         found.pinned = Sweep(work).run()
@@ -163,11 +175,25 @@ def _attempt(model: Model, request: Request, opset: int, troubled: Collection[st
     return found
 
 
+def _lowered(work: Work, request: Request) -> Lowering:
+    lowering = Lowering(work, folds_shapes=bool(request.input_shapes), standard_only=request.opset is not None)
+    if lowering.has_work():
+        lowering.run()
+    return lowering
+
+
+def _use_stand_ins(work: Work, request: Request) -> None:
+    """Rewrite the nodes on values of a refused rank or dtype between bridges, and cancel the bridges in pairs."""
+    bridged = replace(work, planner=Planner(request.library, request.target, work.planner.opset, request.exact, True))
+    _lowered(bridged, request)
+    until_stable(work, lambda: Cancelling(bridged, request.cancelling).run_if_possible())
+
+
 def _sort_out(lowering: Lowering, found: Plan) -> None:
     """A node with no route is no obstacle if it has died since."""
     graphs = found.work.model.graph.walk() if lowering.stuck else ()
     alive = {id(node.proto) for graph in graphs for node in graph.nodes}
-    for node, caller, blocker, may_stay in lowering.stuck:
-        if id(node.proto) in alive or (caller is not None and id(caller.proto) in alive):
+    for nodes, blocker, may_stay in lowering.stuck:
+        if any(id(node.proto) in alive for node in nodes):
             (found.kept if may_stay else found.blockers).append(blocker)
-            found.troubled.update(node.outputs)
+            found.troubled.update(nodes[0].outputs)

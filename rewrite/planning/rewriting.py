@@ -48,6 +48,11 @@ class Rewriting(Sweep):
         self._nodes: dict[Call, Node] = {}
         self._readers: dict[Graph, dict[str, int]] = {}
 
+    def run_if_possible(self) -> None:
+        """Sweep, unless the model lacks the ops that the patterns need."""
+        if self.index:
+            self.run()
+
     def is_possible(self, rule: Rewrite) -> bool:
         return all(not need.isdisjoint(self.model.ops) for need in rule.pattern.needs)
 
@@ -77,8 +82,8 @@ class Rewriting(Sweep):
             try:
                 covered = self._covered(match, node, place)
                 result = self._result(rule, root, match)
-                route = self._route(result)
-                route.rules = {rule: None}
+                route = self.route(result)
+                route.rules = {rule: None} | route.rules
                 self.replace(covered, [result] * len(terms), route, place)
             except (StepAside, NoRoute) as reason:
                 self.turned_down(str(reason))
@@ -106,7 +111,7 @@ class Rewriting(Sweep):
         require(not same_term(result, root), "its result is what is there already")
         return result
 
-    def _route(self, result: Term) -> Route:
+    def route(self, result: Term) -> Route:
         try:
             return self.planner.direct_route([result])
         except StepAside as refusal:
@@ -162,10 +167,7 @@ def until_stable(work: Work, round_: Callable[[], object]) -> None:
 def apply_rewrites(
     work: Work, rules: Sequence[Rewrite], exclusive: bool = False, covering: Collection[str] | None = None
 ) -> None:
-    """One sweep, unless the model lacks the ops that the patterns need."""
-    sweep = Rewriting(work, rules, exclusive, covering)
-    if sweep.index:
-        sweep.run()
+    Rewriting(work, rules, exclusive, covering).run_if_possible()
 
 
 class Explaining(Rewriting):

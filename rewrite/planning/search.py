@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -18,17 +19,21 @@ from onnx_rewrite.dsl.signals import StepAside, require
 from onnx_rewrite.dsl.term import Call, Term, calls_behind, inside, next_serial
 from onnx_rewrite.errors import RuleError
 from onnx_rewrite.ir import attributes
-from onnx_rewrite.ir.types import FLOAT64, Type, is_float
+from onnx_rewrite.ir.types import FLOAT64, INT64, Type, is_float
 from onnx_rewrite.opsets.form import Form, NeedsOpset
-from onnx_rewrite.opsets.schemas import OLDEST_WRITTEN
+from onnx_rewrite.opsets.schemas import OLDEST_WRITTEN, PINNED_OPSET
 from onnx_rewrite.opsets.writing import write
-from onnx_rewrite.planning.cost import Cost, declared_cost, running_time
+from onnx_rewrite.planning.cost import Cost, overflows, running_time
 from onnx_rewrite.planning.route import NoRoute, Route, is_literal
 from onnx_rewrite.targets import Target
 from onnx_rewrite.targets.kernels import has_kernel
 
 MOST_DEPTH = 14
 MOST_SEARCHES = 3000
+#: Why a rule that only changes the form of an op is of no use where the op itself is refused. Not worth reporting.
+_SAME_OP = "it needs the same op"
+#: Old opsets have these under another name, which the target may list.
+_RENAMED = ("Resize", "ScatterElements")
 #: Ways to give a value a second name, for a graph output that would otherwise be no node's own.
 _COPIES: Sequence[Callable[[Term], Term]] = (
     op.Identity,
@@ -54,13 +59,20 @@ def _rank(rule: Rule, cost: Cost) -> tuple[object, ...]:
 
 
 class Planner:
-    """With `exact`, approximations are not used."""
+    """With `exact`, approximations are not used.
+
+    With `bridging`, a Reshape or Cast may have a rank or dtype that the target refuses. A node on such a value then
+    has a route by way of a legal stand-in, and the bridges between two such nodes can be cancelled afterwards.
+    """
 
     #: Whether a mistake in a built-in rule is an error, as in a user's, rather than a reason to try the next.
     strict = False
 
-    def __init__(self, library: Library, target: Target, opset: int, exact: bool = False) -> None:
-        self.library, self.target, self.opset, self.exact = library, target, opset, exact
+    def __init__(
+        self, library: Library, target: Target, opset: int, exact: bool = False, bridging: bool = False
+    ) -> None:
+        self.library, self.target, self.opset = library, target, opset
+        self.exact, self.bridging = exact, bridging
         self._outcomes: Memo[Decomposition | NoRoute] = Memo()
         self._under_way: set[Hashable] = set()
         self._searches = 0
@@ -92,9 +104,29 @@ class Planner:
         except NeedsOpset as later:
             require(self.target.lists(call.op, later.opset), call.op)
             raise
-        if (refusal := self.target.refusal(form)) is not None:
+        if (refusal := self.refusal(form)) is not None:
             raise StepAside(refusal)
         return form
+
+    def refusal(self, form: Form) -> str | None:
+        return None if self._is_bridge(form) else self.target.refusal(form)
+
+    def needs_stand_in(self, type_: Type) -> bool:
+        return self._lacks_dtype(type_) or self._lacks_rank(type_)
+
+    def _lacks_dtype(self, type_: Type) -> bool:
+        return self.target.dtypes is not None and type_.dtype is not None and type_.dtype not in self.target.dtypes
+
+    def _lacks_rank(self, type_: Type) -> bool:
+        return len(type_.shape or ()) > (self.target.max_rank or math.inf)
+
+    def _is_bridge(self, form: Form) -> bool:
+        if not self.bridging or form.op not in ("Reshape", "Cast"):
+            return False
+        source, result = form.input(0).type, form.outputs[0]
+        if form.op == "Cast":
+            return self._lacks_dtype(source) or self._lacks_dtype(result)
+        return not self._lacks_dtype(source) and (self._lacks_rank(source) or self._lacks_rank(result))
 
     def copy(self, term: Term) -> Form:
         """A node whose output equals the term."""
@@ -136,7 +168,8 @@ class Planner:
     def _direct(self, call: Call, form: Form | None = None) -> Route:
         form = form or self.accepted(call)
         needs = [*form.inputs, *(result for body in call.bodies for result in body.results)]
-        return Route({call: form}, {}, Cost(0, 0, not has_kernel(form), running_time(call)), needs)
+        doubts = self._is_bridge(form) + self.target.is_unknown(form.op)
+        return Route({call: form}, {}, Cost(0, 0, doubts, not has_kernel(form), running_time(call)), needs)
 
     def _place(self, call: Call) -> Route:
         try:
@@ -150,10 +183,10 @@ class Planner:
                 if call.outputs[0].label is not None and self._tolerates(call):
                     return self._direct(call, write(call, self.opset))
                 raise
-        if direct.cost.missing_kernels:
+        if direct.cost.missing_kernels or self.target.is_unknown(call.op):
             with suppress(NoRoute):
                 other = self._search(call, StepAside(call.op))
-                return other if other.cost[:3] < direct.cost[:3] else direct
+                return other if other.cost[:-1] < direct.cost[:-1] else direct
         return direct
 
     def _tolerates(self, call: Call) -> bool:
@@ -168,6 +201,8 @@ class Planner:
         if isinstance(known, Decomposition):
             with suppress(NoRoute):
                 return self._best(call, refusal, [known])[1]
+        if self.target.static_shapes and all(_is_dynamic(side) for side in (call.inputs, call.outputs)):
+            raise NoRoute(f"{call.op} on a dynamic shape")
         self._searches += 1
         if self._searches > MOST_SEARCHES or len(self._under_way) >= MOST_DEPTH:
             raise NoRoute(f"{refusal} (the search stopped at its limit)", cycles=frozenset([object()]))
@@ -192,14 +227,14 @@ class Planner:
             try:
                 candidates.append(self._candidate(rule, call))
             except StepAside as reason:
-                attempts.append((rule, str(reason)))
+                attempts += [(rule, str(reason))] * (str(reason) != _SAME_OP)
         best: tuple[Decomposition, Route] | None = None
         for rule, results, since, estimate in sorted(candidates, key=lambda c: _rank(c.rule, c.estimate)):
             if best is not None and _rank(rule, estimate) >= _rank(best[0], best[1].cost):
                 break
             self._under_way.add((rule, kind))
             try:
-                route = Route({call: results}, {rule: None}, declared_cost(rule))
+                route = Route({call: results}, {rule: None}, self._declared(rule, call))
                 route.absorb(rest := self._cover(results, since, self._place))
                 route.needs = rest.needs
                 if best is None or _rank(rule, route.cost) < _rank(best[0], best[1].cost):
@@ -222,8 +257,14 @@ class Planner:
         def is_outside(term: Term) -> bool:
             return term.call is None or term.call.serial < since or is_literal(term)
 
-        time = sum(map(running_time, calls_behind(results, is_outside)))
-        return _Candidate(rule, results, since, declared_cost(rule)._replace(time=time))
+        calls = calls_behind(results, is_outside)
+        if not self.target.lists(call.op, PINNED_OPSET) and any(other.op == call.op for other in calls):
+            require(self.opset < 11 and call.op in _RENAMED, _SAME_OP)
+        return _Candidate(rule, results, since, self._declared(rule, call)._replace(time=sum(map(running_time, calls))))
+
+    def _declared(self, rule: Rule, call: Call) -> Cost:
+        risky = overflows(rule, self.target) and any(is_float(term.type.dtype or INT64) for term in call.outputs)
+        return Cost(rule.error, (rule.domain is not None) + risky)
 
     def _applied(self, rule: Decomposition, call: Call) -> Results:
         try:
@@ -233,6 +274,10 @@ class Planner:
                 raise
             # Most likely the node is invalid in a way that inference does not see. Another rule may still serve.
             raise StepAside(str(error).partition(f"in the rule {rule.name}: ")[2]) from None
+
+
+def _is_dynamic(terms: Iterable[Term | None]) -> bool:
+    return any(term is not None and term.type.count is None and not term.type.containers for term in terms)
 
 
 def _check_literal(term: Term, may_overflow: bool) -> None:

@@ -81,7 +81,7 @@ def apply_rule(rule: Rule, model: onnx.ModelProto) -> onnx.ModelProto:
         if work.edits and opset != edited.opset:
             conversion = Lowering(work)
             conversion.run()
-            blocked = [blocker for _, _, blocker, may_stay in conversion.stuck if not may_stay]
+            blocked = [blocker for _, blocker, may_stay in conversion.stuck if not may_stay]
             reason, later = (f"{blocked[0].refused} cannot be converted" if blocked else ""), later
             later = later.union(*(blocker._opsets for blocker in blocked))
         if work.edits and not reason:

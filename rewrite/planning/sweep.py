@@ -67,8 +67,8 @@ class Sweep:
 
     def __init__(self, work: Work) -> None:
         self.work, self.model, self.planner = work, work.model, work.planner
-        #: While a function's nodes are visited: the outermost call.
-        self.caller: Node | None = None
+        #: The function calls whose nodes are being visited, the outermost first.
+        self.callers: list[Node] = []
         self._has_aliases = False
         self._visited = 0
 
@@ -117,6 +117,8 @@ class Sweep:
                 continue
             if is_literal(term) or (term.name is not None and self._can_alias(name, term.name, node, place)):
                 others[name] = term
+            elif term.name is not None and [term.name] == node.inputs[:1] and self.planner.copy(term).op == node.op:
+                raise NoRoute(f"{node.op}, as the output needs a node of its own")
             else:
                 emission.copy(term, name)
         for name, term in others.items():
@@ -198,9 +200,9 @@ class Sweep:
         position, count = len(graph.nodes), len(edits)
         graph.declared.update((name, value) for name, value in inlined.declared.items() if name not in graph.declared)
         graph.idle |= (unread := inlined.unread() - set(call.outputs))
-        outer, self.caller = self.caller, self.caller or call
+        self.callers.append(call)
         self._visit(inlined.nodes, place)
-        self.caller = outer
+        self.callers.pop()
         if len(edits) > count or self.must_inline(call):
             edits.insert(count, Edit([call], (), {}, (), place, None, "inlined"))
             graph.idle -= unread

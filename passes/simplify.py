@@ -1,0 +1,91 @@
+"""The `simplify` pass: constants and shapes folded; dead, duplicate and idle nodes removed."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+
+from onnx_rewrite.analysis.folding import is_worth_folding
+from onnx_rewrite.analysis.memo import fingerprint
+from onnx_rewrite.dsl.loading import rewrites_in
+from onnx_rewrite.dsl.term import Term
+from onnx_rewrite.ir.graph import Node
+from onnx_rewrite.opsets.schemas import QUANTIZERS, is_repeatable
+from onnx_rewrite.patterns import simplifications
+from onnx_rewrite.planning.rewriting import apply_rewrites
+from onnx_rewrite.planning.route import NoRoute, Route, is_literal
+from onnx_rewrite.planning.search import Planner
+from onnx_rewrite.planning.sweep import Place, Sweep, Work
+from onnx_rewrite.targets import Target
+
+
+def simplify(work: Work) -> None:
+    _Tidying(work).run()
+    for graph in work.model.graph.walk():
+        graph.idle.difference_update(graph.initializers)
+    work.model.graph.prune()
+    apply_rewrites(work, rewrites_in(simplifications))
+
+
+class _Tidying(Sweep):
+    """What no pattern can say, since it holds for every op."""
+
+    status = "simplifying"
+
+    def __init__(self, work: Work) -> None:
+        super().__init__(work)
+        # For a target that takes no op, the only routes are those that end in constants.
+        self._folder = Planner(self.planner.library, Target(allow=[]), self.planner.opset, exact=True)
+        self._seen: dict[Hashable, Sequence[str]] = {}
+
+    def rewrite(self, node: Node, inputs: Sequence[Term | None], terms: Sequence[Term], place: Place) -> Node | None:
+        with suppress(NoRoute):
+            if node.outputs and not any(place.scope.wanted(node)):
+                self.replace([node], terms, Route(), place)
+            elif node.op == "If" and inputs[0] is not None and inputs[0].constant:
+                self.replace([node], terms, self.planner.route(terms, away_from=terms[0].call), place)
+            elif node.op == "Constant" or node.op in QUANTIZERS or node.bodies or not is_repeatable(node.op):
+                return node
+            elif (route := self._folded(inputs, terms)) is not None:
+                self.replace([node], terms, route, place, "folded")
+            elif (twins := self._twins(node, inputs, terms, place)) is not None:
+                self.replace([node], twins, Route(needs=list(twins)), place, "merged with an equal node")
+            else:
+                return node
+            return None
+        return node
+
+    def _folded(self, inputs: Sequence[Term | None], terms: Sequence[Term]) -> Route | None:
+        if all(map(is_worth_folding, terms)):
+            return self._folder.route(terms)
+        if any(term.constant for term in terms) or not all(term is None or term.constant for term in inputs):
+            return None
+        weight = sum(term.weight for term in inputs if term is not None)
+        with suppress(NoRoute):
+            route = self._folder.route(terms)
+            results = [route.resolved(term) for term in terms]
+            if not route.cost.domains and all(is_literal(term) and is_worth_folding(term, weight) for term in results):
+                return route
+        return None
+
+    def _twins(
+        self, node: Node, inputs: Sequence[Term | None], terms: Sequence[Term], place: Place
+    ) -> list[Term] | None:
+        """The outputs of an earlier node that computes the same."""
+        if (call := terms[0].call) is None or call.outputs is not terms:
+            return None
+        given = tuple(attribute.SerializeToString() for attribute in node.proto.attribute)
+        # A function's inner values are out of reach from outside, as it may stay a call.
+        key = (
+            place,
+            *self.callers,
+            node.op,
+            node.opset,
+            given,
+            tuple(map(fingerprint, inputs)),
+            place.scope.wanted(node),
+        )
+        earlier = self._seen.setdefault(key, node.outputs)
+        if earlier is node.outputs or not place.graph.pinned.isdisjoint(node.outputs):
+            return None
+        return [place.scope[name] if name else term for name, term in zip(earlier, terms)]

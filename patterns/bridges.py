@@ -1,0 +1,98 @@
+"""How the Reshapes and Casts around a refused rank or dtype cancel. With `simplifications`, these run only there."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from onnx_rewrite import Domain, op, require, rewrites
+from onnx_rewrite.analysis.evaluation import LAYOUT
+from onnx_rewrite.analysis.shape_values import sizes_in
+from onnx_rewrite.dsl.dim import same_size, size_of
+from onnx_rewrite.dsl.literals import as_term
+from onnx_rewrite.dsl.term import Term, calls_behind
+from onnx_rewrite.ir.types import INT64, dtype_of
+from onnx_rewrite.patterns._precision import cast
+from onnx_rewrite.patterns._shapes import is_static
+
+#: Ops that keep whole numbers whole, and those that keep 0 and 1 so.
+_KEEP_BITS = frozenset([*LAYOUT, "Abs", "Mul", "Max", "Min", "ReduceMax", "ReduceMin", "Relu"]) - {"ConstantOfShape"}
+_KEEP_WHOLE = _KEEP_BITS | {"Add", "Sub", "Neg", "Clip", "MatMul", "ReduceSum", "CumSum"}
+
+
+def _is_made_of(x: Term, ops: frozenset[str], kinds: str, is_allowed: Any) -> bool:
+    """Whether x comes, by these ops alone, from constants that are allowed and Casts of these kinds of dtype."""
+    sources: list[Any] = []
+
+    def is_source(term: Term) -> bool:
+        if term.dtype == x.dtype and (term.constant or term.producer is None or term.producer.op not in ops):
+            sources.append(term)
+            return True
+        return term.dtype != x.dtype
+
+    calls_behind([x], is_source)
+    return all(
+        is_allowed(term.value).all()
+        if term.constant
+        else term.producer is not None and term.producer.op == "Cast" and term.producer.inputs[0].dtype.kind in kinds
+        for term in sources
+    )
+
+
+_FITS = Domain("the values fit in the integer dtype between the Casts", lambda x, **_: ((x >= 0) & (x < 100)).all())
+
+
+@rewrites(lambda x, first, second: op.Cast(op.Cast(x, to=first), to=second), domain=_FITS)
+def casts_through_integers(x: Term, first: int, second: int) -> Term:
+    """One Cast, after dropping the fraction where there may be one."""
+    middle, last = dtype_of(first), dtype_of(second)
+    require(middle.kind in "iu" and x.dtype.kind in "iuf" and last.kind in "biuf", "it does not pass through integers")
+    is_whole = x.dtype.kind != "f" or _is_made_of(x, _KEEP_WHOLE, "biu", lambda value: value == np.floor(value))
+    return cast(x if is_whole or last.kind in "iu" else op.Sign(x) * op.Floor(op.Abs(x)), last)
+
+
+@rewrites(lambda x, to: op.Cast(op.Cast(x, to=bool), to=to))
+def casts_through_bool(x: Term, to: int) -> Term:
+    """x where it is 0 or 1 already, else |sign(x)|; NaN counts as true."""
+    require(x.dtype.kind in "if" and dtype_of(to).kind in "iuf", "it does not pass from numbers to numbers")
+    if _is_made_of(x, _KEEP_BITS, "b", lambda value: (value == 0) | (value == 1)):
+        return cast(x, dtype_of(to))
+    require(x.dtype.kind == "i" or _is_made_of(x, _KEEP_WHOLE, "biu", np.isfinite), "it may be NaN")
+    return cast(op.Abs(op.Sign(x)), dtype_of(to))
+
+
+@rewrites(lambda x, to, **rest: op.Shape(op.Cast(x, to=to), **rest))
+def shape_before_cast(x: Term, to: int, **rest: Any) -> Term:
+    """The shape of x."""
+    return op.Shape(x, **rest)
+
+
+@rewrites(
+    lambda x, shape, allowzero, start, end: op.Shape(op.Reshape(x, shape, allowzero=allowzero), start=start, end=end)
+)
+def shape_before_reshape(x: Term, shape: Term, allowzero: int, start: int, end: int | None) -> Any:
+    """Each dimension from where the Reshape takes it."""
+    dims, asked = op.Reshape(x, shape, allowzero=allowzero).shape, sizes_in(shape) or []
+    fixed = math.prod(dim for dim in dims if is_static(dim))
+
+    def found(axis: int) -> Any:
+        if is_static(dims[axis]):
+            return dims[axis]
+        if twins := [dim for dim in x.shape if same_size(dim, dims[axis])]:
+            return twins[0]
+        if allowzero and asked[axis] == size_of(dims[axis]):
+            return op.Gather(shape, [axis])
+        require(fixed and sum(not is_static(dim) for dim in dims) == 1, "a dimension cannot be traced")
+        return math.prod(x.shape) // fixed
+
+    return as_term([found(axis) for axis in range(len(dims))[start:end]], INT64)
+
+
+@rewrites(
+    lambda x, first, second, allowzero: op.Reshape(op.Reshape(x, first, allowzero=allowzero), second, allowzero=1)
+)
+def reshape_once(x: Term, second: Term) -> Term:
+    """The second Reshape alone, since it copies no dimension from the first."""
+    return op.Reshape(x, second, allowzero=1)
