@@ -115,3 +115,14 @@ def empty_tensor(form: Form) -> bool:
 @_form("a static input shape")
 def static_shape(form: Form) -> bool:
     return all(is_static(term.type.shape) for term in form.inputs if term is not None)
+
+
+@_form("an ellipsis in its equation")
+def ellipsis(form: Form) -> bool:
+    return "..." in form.attributes.get("equation", "")
+
+
+@_form("a diagonal in its equation")
+def diagonal(form: Form) -> bool:
+    subscripts = form.attributes.get("equation", "").partition("->")[0].split(",")
+    return any(subscript.count(letter) > 1 for subscript in subscripts for letter in subscript if letter.isalpha())
