@@ -1,0 +1,170 @@
+"""Convolutions: as matrix products, and in the plainer forms that some targets need."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from onnx_rewrite import decomposes, op, require
+from onnx_rewrite.dsl.dim import same_size
+from onnx_rewrite.dsl.term import Term
+from onnx_rewrite.patterns._interpolation import sampled
+from onnx_rewrite.patterns._precision import cast, widened
+from onnx_rewrite.patterns._shapes import along, arange, is_static, move_axis, part, reshape
+from onnx_rewrite.patterns._windows import (
+    MOST_PARTS,
+    Window,
+    counts,
+    flat_grid,
+    frame_of,
+    is_padded,
+    one_row,
+    padded,
+    patches,
+    spelt,
+    unpadded,
+    with_bias,
+)
+
+
+def _kernel(w: Term, given: dict[str, Any]) -> Any:
+    return given.get("kernel_shape") or w.shape[2:]
+
+
+def _times_columns(w: Term, columns: Term, group: int, places: list[Any]) -> Term:
+    """Each group's filters times its columns, which are in the order batch, channel, tap, place."""
+    batch, maps, depth = columns.shape[0], w.shape[0], math.prod(w.shape[1:])
+    groups = [group] * (group > 1)
+    y = reshape(w, [*groups, maps // group, depth]) @ reshape(columns, [batch, *groups, depth, math.prod(places)])
+    return reshape(y, [batch, maps, *places])
+
+
+@decomposes("Conv")
+def conv_by_matmul(x: Term, w: Term, bias: Term | None = None, *, group: int, **given: Any) -> Term:
+    """W · patches(x) + B"""
+    frame = frame_of(x, _kernel(w, given), **given)
+    places = counts(x, frame)
+    columns = patches(x, frame, [x.shape[0], *[group] * (group > 1), math.prod(w.shape[1:]), math.prod(places)])
+    return with_bias(_times_columns(w, columns, group, places), bias)
+
+
+@decomposes("Conv")
+def conv_by_pointwise(x: Term, w: Term, bias: Term | None = None, *, group: int, **given: Any) -> Term:
+    """A 1x1 convolution of the patches, which needs no strides, dilations or padding."""
+    frame = frame_of(x, _kernel(w, given), **given)
+    require(any(window.taps * window.stride > 1 for window in frame), "it is pointwise already")
+    places, depth = counts(x, frame), math.prod(w.shape[1:])
+    columns = patches(x, frame, [x.shape[0], group * depth, math.prod(places[:-1]), places[-1]])
+    y = op.Conv(columns, reshape(w, [w.shape[0], depth, 1, 1]), bias, group=group)
+    return reshape(y, [*y.shape[:2], *places])
+
+
+@decomposes("Conv")
+def conv_explicit_pads(x: Term, w: Term, bias: Term | None = None, *, group: int, **given: Any) -> Term:
+    """`auto_pad` as `pads`."""
+    require(given["auto_pad"] != "NOTSET", "it has no auto_pad")
+    return op.Conv(x, w, bias, group=group, **spelt(frame_of(x, _kernel(w, given), **given)))
+
+
+@decomposes("Conv")
+def conv_pad_first(x: Term, w: Term, bias: Term | None = None, *, group: int, **given: Any) -> Term:
+    """Pad, then a convolution without padding."""
+    frame = frame_of(x, _kernel(w, given), **given)
+    require(is_padded(frame), "it has no padding")
+    return op.Conv(padded(x, frame), w, bias, group=group, **spelt(unpadded(frame)))
+
+
+@decomposes("Conv")
+def conv_1d_as_2d(x: Term, w: Term, bias: Term | None = None, **given: Any) -> Term:
+    """The same convolution on an image of one row."""
+    require(x.rank == 3, "it is not 1-D")
+    return one_row("Conv", x, w, bias, **given)
+
+
+@decomposes("Conv")
+def conv_3d_as_2d(x: Term, w: Term, bias: Term | None = None, *, group: int, **given: Any) -> Term:
+    """A 2-D convolution, with the kernel's depth among the channels and the result's depth in the batch."""
+    require(x.rank == 5, "it is not 3-D")
+    deep, *frame = frame_of(x, _kernel(w, given), **given)
+    batch, channels, size, height, width = x.shape
+    depth, stacked = deep.count(size), channels * deep.taps
+    layers = patches(
+        reshape(x, [batch, channels, size, height * width]), [deep, Window(1)], [batch, stacked, depth, height * width]
+    )
+    images = reshape(move_axis(layers, 2, 1), [batch * depth, stacked, height, width])
+    filters = reshape(w, [w.shape[0], w.shape[1] * deep.taps, *w.shape[3:]])
+    y = op.Conv(images, filters, bias, group=group, **spelt(frame))
+    planes = reshape(y, [batch, depth, y.shape[1], math.prod(y.shape[2:])])
+    return reshape(move_axis(planes, 1, 2), [batch, y.shape[1], depth, *y.shape[2:]])
+
+
+@decomposes("Conv")
+def conv_then_bias(x: Term, w: Term, bias: Term, **given: Any) -> Term:
+    """Conv(x, W) + B"""
+    require(not bias.constant, "its bias is constant")
+    return with_bias(op.Conv(x, w, **given), bias)
+
+
+def _each_group(name: str, x: Term, w: Term, bias: Term | None, group: int, given: dict[str, Any]) -> Term:
+    require(1 < group <= MOST_PARTS, f"it needs from 2 to {MOST_PARTS} groups")
+
+    def share(whole: Term | None, axis: int, index: int) -> Term | None:
+        if whole is None:
+            return None
+        size = whole.shape[axis] // group
+        return part(whole, axis, index * size, (index + 1) * size)
+
+    results = [op[name](share(x, 1, i), share(w, 0, i), share(bias, 0, i), **given) for i in range(group)]
+    return op.Concat(*results, axis=1)
+
+
+@decomposes("Conv")
+def conv_per_group(x: Term, w: Term, bias: Term | None = None, *, group: int, **given: Any) -> Term:
+    """One convolution for each group."""
+    return _each_group("Conv", x, w, bias, group, given)
+
+
+@decomposes("ConvTranspose")
+def conv_transpose_per_group(x: Term, w: Term, bias: Term | None = None, *, group: int, **given: Any) -> Term:
+    """One transposed convolution for each group."""
+    return _each_group("ConvTranspose", x, w, bias, group, given)
+
+
+@decomposes("CausalConvWithState")
+@widened
+def causal_conv(
+    x: Term, w: Term, bias: Term | None = None, past: Term | None = None, *, dilation: int, activation: str
+) -> tuple[Term, Term]:
+    """activation(a depthwise Conv of the past and x), and the end of those two as the next state"""
+    require(activation in ("none", "silu", "swish"), "its activation is not one of none, silu and swish")
+    history, length = (w.shape[2] - 1) * dilation, x.shape[2]
+    whole = op.Pad(x, [0, 0, history, 0, 0, 0]) if past is None else op.Concat(past, x, axis=2)
+    # Conv must have a place to give, so an input that may be empty gets a spare one.
+    spare = int(not is_static(length) or same_size(length, 0))
+    z = op.Conv(
+        whole, w, bias, group=w.shape[0] if is_static(w.shape[0]) else x.shape[1], dilations=[dilation], pads=[0, spare]
+    )
+    z = part(z, 2, 0, -1) if spare else z
+    state = part(whole, 2, -history) if is_static(history) and history else part(whole, 2, length)
+    return z if activation == "none" else z * op.Sigmoid(z), state
+
+
+@decomposes("DeformConv")
+@widened
+def deform_conv(
+    x: Term, w: Term, offset: Term, bias: Term | None = None, mask: Term | None = None,
+    *, group: int, offset_group: int, **given: Any,
+) -> Term:  # fmt: skip
+    """W · (mask · x sampled linearly at each tap's place plus its offset) + B"""
+    frame, (batch, channels, *sizes), places = frame_of(x, _kernel(w, given), **given), x.shape, offset.shape[2:]
+    points = [batch * offset_group, math.prod(window.taps for window in frame), math.prod(places)]
+    offset, coordinates = reshape(offset, [*points[:2], len(frame), points[2]]), []
+    for axis, window in enumerate(frame):
+        taps = flat_grid([arange(other.taps) * (window.dilation * (i == axis)) for i, other in enumerate(frame)])
+        starts = flat_grid([arange(count) * (window.stride * (i == axis)) for i, count in enumerate(places)])
+        regular = cast(along(taps, 0, 2) + (starts - window.before), x.dtype)
+        coordinates.append(op.Gather(offset, axis, axis=2) + regular)
+    images = reshape(x, [points[0], channels // offset_group, *sizes])
+    columns = sampled(images, coordinates, "linear", "zeros")
+    columns = columns if mask is None else columns * reshape(mask, [points[0], 1, *points[1:]])
+    return with_bias(_times_columns(w, reshape(columns, [batch, channels, *points[1:]]), group, list(places)), bias)
