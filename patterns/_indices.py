@@ -12,15 +12,17 @@ import numpy as np
 
 from onnx_rewrite.analysis.shape_values import sizes_in
 from onnx_rewrite.dsl.builder import op
-from onnx_rewrite.dsl.dim import Dim, same_size
+from onnx_rewrite.dsl.dim import Dim, same_size, size_of
 from onnx_rewrite.dsl.signals import StepAside
 from onnx_rewrite.dsl.term import Term, constant
 from onnx_rewrite.ir import sizes
 from onnx_rewrite.patterns._precision import cast
-from onnx_rewrite.patterns._shapes import along, arange
+from onnx_rewrite.patterns._shapes import along, arange, reshape
 
 #: No rule joins more pieces than this along one axis.
-MOST_PIECES = 64
+MOST_PIECES = 256
+#: For each padded axis, the widths before and after it.
+Widths = dict[int, tuple[Any, Any]]
 
 
 def dims_in(vector: Term, what: str, signed: bool = False) -> list[Any]:
@@ -34,6 +36,10 @@ def dims_in(vector: Term, what: str, signed: bool = False) -> list[Any]:
         return Dim(size, lambda rank: op.Gather(flat, [index] if rank else index))
 
     return [size if isinstance(size, int) else element(index, size) for index, size in enumerate(known)]
+
+
+def never_negative(dim: Any) -> bool:
+    return sizes.at_least(size_of(dim), 0)
 
 
 def replaced(dims: Sequence[Any], axis: int, *new: Any) -> list[Any]:
@@ -91,3 +97,24 @@ def total(terms: Iterable[Term]) -> Term:
 
 def joined(pieces: Sequence[Term], axis: int) -> Term:
     return op.Concat(*pieces, axis=axis) if len(pieces) > 1 else pieces[0]
+
+
+def stepped(counts: Term, first: Any, step: int) -> Term:
+    """first + counts * step."""
+    return scaled(counts, step) if same_size(first, 0) else scaled(counts, step) + first
+
+
+def merged(x: Term, count: int) -> Term:
+    """x with its first `count` axes as one."""
+    return reshape(x, [math.prod(x.shape[:count]), *x.shape[count:]])
+
+
+def padded(x: Term, widths: Widths, value: Term | None = None, mode: str = "constant") -> Term:
+    pads = [widths.get(axis, (0, 0))[side] for side in (0, 1) for axis in range(x.rank)]
+    return x if all(same_size(width, 0) for width in pads) else op.Pad(x, pads, value, mode=mode)
+
+
+def sorting(vector: Term) -> tuple[Term, Term]:
+    """A vector in ascending order, and where each element was. Equal elements keep their order."""
+    values, order = op.TopK(vector, [vector.shape[0]], axis=0, largest=0)
+    return values, order
