@@ -1,20 +1,21 @@
-"""Running sums and products, in log₂(n) steps that each double the stretch an element covers."""
+"""Running sums and products, in log₂(n) steps that each double the stretch that an element covers."""
 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from onnx_rewrite import decomposes, op
+from onnx_rewrite import decomposes, op, require
+from onnx_rewrite.dsl.rule import Decomposition, Domain
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.patterns._precision import widened
-from onnx_rewrite.patterns._reducing import reduced_shape
+from onnx_rewrite.patterns._reducing import Combine, edge, finite, form_of
 from onnx_rewrite.patterns._shapes import ints, is_static, part, reshape
 
-Combine = Callable[[Term, Term], Term]
+#: The steps that are written out for an axis of unknown length, where there is no Loop.
+_STEPS = 20
 
 
 def _doubled(x: Term, axis: int, reach: Any, combine: Combine, reverse: int) -> Term:
@@ -24,12 +25,15 @@ def _doubled(x: Term, axis: int, reach: Any, combine: Combine, reverse: int) -> 
     return reshape(op.Concat(*parts, axis=axis), x.shape)
 
 
+def _in_steps(x: Term, axis: int, steps: int, combine: Combine, reverse: int) -> Term:
+    for step in range(steps):
+        x = _doubled(x, axis, 2**step, combine, reverse)
+    return x
+
+
 def _running(x: Term, axis: int, combine: Combine, reverse: int = 0) -> Term:
-    n = x.shape[axis]
-    if is_static(n):
-        for step in range(max(n - 1, 0).bit_length()):
-            x = _doubled(x, axis, 2**step, combine, reverse)
-        return x
+    if is_static(n := x.shape[axis]):
+        return _in_steps(x, axis, max(n - 1, 0).bit_length(), combine, reverse)
 
     def body(_: Term, going: Term, y: Term, reach: Term) -> tuple[Term, ...]:
         return reach * 2 < n, _doubled(y, axis, reach, combine, reverse), reach * 2
@@ -39,22 +43,65 @@ def _running(x: Term, axis: int, combine: Combine, reverse: int = 0) -> Term:
 
 def _shifted(x: Term, axis: int, first: int, reverse: int) -> Term:
     """x moved one place on, or back, with `first` in the gap."""
-    gap = op.Expand(np.array(first, x.dtype), reduced_shape(x, [axis % x.rank], keepdims=1))
+    gap = edge(x, axis, first)
     y = part(op.Concat(x, gap, axis=axis), axis, 1) if reverse else part(op.Concat(gap, x, axis=axis), axis, 0, -1)
     return reshape(y, x.shape)
+
+
+def _axis(x: Term, axis: Term) -> int:
+    return 0 if x.rank == 1 else ints(axis, "axis")[0]
 
 
 @decomposes("CumSum")
 @widened
 def cum_sum(x: Term, axis: Term, *, exclusive: int, reverse: int) -> Term:
     """x[i] += x[i - s] for s = 1, 2, 4, ..."""
-    [a] = ints(axis, "axis")
+    a = _axis(x, axis)
     return _running(_shifted(x, a, 0, reverse) if exclusive else x, a, operator.add, reverse)
+
+
+@decomposes(
+    "CumSum",
+    domain=Domain(f"its axis has at most {2**_STEPS:,} elements", lambda x, axis: x.shape[axis.item()] <= 2**_STEPS),
+)
+@widened
+def cum_sum_without_loop(x: Term, axis: Term, *, exclusive: int, reverse: int) -> Term:
+    """x[i] += x[i - s] for a fixed list of s, on an axis of unknown length"""
+    require(not is_static(x.shape[a := _axis(x, axis)]), "the length of its axis is known")
+    return _in_steps(_shifted(x, a, 0, reverse) if exclusive else x, a, _STEPS, operator.add, reverse)
 
 
 @decomposes("CumProd")
 @widened
 def cum_prod(x: Term, axis: Term, *, exclusive: int, reverse: int) -> Term:
     """x[i] *= x[i - s] for s = 1, 2, 4, ..."""
-    [a] = ints(axis, "axis")
+    a = _axis(x, axis)
     return _running(_shifted(x, a, 1, reverse) if exclusive else x, a, operator.mul, reverse)
+
+
+def _log_add_exp(a: Term, b: Term) -> Term:
+    peak = finite(op.Max(a, b))
+    return peak + op.Log(op.Exp(a - peak) + op.Exp(b - peak))
+
+
+@decomposes("LogCumSumExp")
+@widened
+def log_cum_sum_exp(x: Term, *, axis: int) -> Term:
+    """x[i] = log(exp(x[i]) + exp(x[i - s])) for s = 1, 2, 4, ..., with the larger taken out of the sum"""
+    return _running(x, axis, _log_add_exp)
+
+
+def _run_time_axis(op_type: str, name: str) -> Decomposition:
+    def formula(x: Term, axis: Term, **options: Any) -> Term:
+        """The result along every axis, and the one that is asked for"""
+        require(axis.value is None and x.rank > 1, "its axis is known")
+        y, axis = op[op_type](x, 0, **options), reshape(axis, [])
+        for a in range(1, x.rank):
+            y = op.Where((axis == a) | (axis == a - x.rank), op[op_type](x, a, **options), y)
+        return y
+
+    return form_of(op_type, name, formula)
+
+
+cum_sum_run_time_axis = _run_time_axis("CumSum", "cum_sum_run_time_axis")
+cum_prod_run_time_axis = _run_time_axis("CumProd", "cum_prod_run_time_axis")

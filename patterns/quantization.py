@@ -1,4 +1,4 @@
-"""Quantisation."""
+"""QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear."""
 
 from __future__ import annotations
 
@@ -9,45 +9,93 @@ import numpy as np
 
 from onnx_rewrite import decomposes, op, require
 from onnx_rewrite.dsl.term import Term
-from onnx_rewrite.ir.types import dtype_of, is_float
+from onnx_rewrite.ir.types import DType, dtype_of
 from onnx_rewrite.patterns._precision import cast
-from onnx_rewrite.patterns._shapes import along, arange, reshape
+from onnx_rewrite.patterns._quantizing import centred, is_all, offset, spread
+
+#: Around this number, float32 holds the whole numbers and nothing between them.
+_ROUNDER = 1.5 * 2**23
 
 
-def _spread(parameter: Term, x: Term, axis: int, block_size: int = 0) -> Term:
-    """A scale or a zero point, shaped to broadcast against x."""
-    if parameter.type.count == 1:
-        return reshape(parameter, [])
-    if block_size:
-        return op.Gather(parameter, arange(x.shape[axis]) / block_size, axis=axis)
-    return along(parameter, axis, x.rank)
+def _steps(x: Term, scale: Term, axis: int, block_size: int, precision: int) -> Term:
+    """x / scale in the precision that the standard asks for, as float32."""
+    working = dtype_of(precision) if precision else scale.dtype
+    require(working.kind != "i", "its scale is an integer")
+    working = working if working.itemsize > 1 else np.dtype(np.float32)
+    x = cast(x, working)
+    return cast(x if is_all(scale, 1) else x / spread(cast(scale, working), x, axis, block_size), np.float32)
+
+
+def _code_dtype(zero: Term | None, output_dtype: int) -> DType:
+    return zero.dtype if zero is not None else dtype_of(output_dtype) if output_dtype else np.dtype(np.uint8)
+
+
+def _code_range(code: DType) -> tuple[int, int]:
+    require("int" in code.name, "its codes are floats")
+    return int(ml_dtypes.iinfo(code).min), int(ml_dtypes.iinfo(code).max)
 
 
 @decomposes("QuantizeLinear")
 def quantize(
-    x: Term,
-    scale: Term,
-    zero: Term | None = None,
-    *,
-    axis: int,
-    block_size: int,
-    output_dtype: int,
-    precision: int,
-    saturate: int,
+    x: Term, scale: Term, zero: Term | None = None, *, output_dtype: int, precision: int, saturate: int, **layout: int
 ) -> Term:
-    """clip(round(x / scale) + zero)"""
-    code = dtype_of(output_dtype or 2) if zero is None else zero.dtype
-    require(not is_float(code), "its codes are floats")
-    working = dtype_of(precision) if precision else scale.dtype
-    y = op.Round(cast(cast(x, working) / _spread(cast(scale, working), x, axis, block_size), np.float32))
-    y = y if zero is None else y + _spread(cast(zero, np.float32), x, axis, block_size)
-    return cast(op.Clip(y, int(ml_dtypes.iinfo(code).min), int(ml_dtypes.iinfo(code).max)), code)
+    """clip(round(x / scale) + zero); codes that are floats are rounded and clipped by the Cast"""
+    code, shift = _code_dtype(zero, output_dtype), offset(zero, x, **layout)
+    y = _steps(x, scale, precision=precision, **layout)
+    if "int" not in code.name:
+        return op.Cast(y if shift is None else y + shift, to=code, saturate=saturate)
+    return cast(op.Clip(op.Round(y) if shift is None else op.Round(y) + shift, *_code_range(code)), code)
+
+
+@decomposes("QuantizeLinear")
+def quantize_by_adding(
+    x: Term, scale: Term, zero: Term | None = None, *, output_dtype: int, precision: int, saturate: int, **layout: int
+) -> Term:
+    """clip(x / scale + R) - (R - zero) with R = 1.5 · 2²³, where float32 rounds the sum to a whole number"""
+    code, shift = _code_dtype(zero, output_dtype), offset(zero, x, **layout)
+    (low, high), origin = _code_range(code), _ROUNDER if shift is None else _ROUNDER - shift
+    # With the clipping between them, no optimiser can merge the two constants.
+    rounded = op.Min(op.Max(_steps(x, scale, precision=precision, **layout) + _ROUNDER, origin + low), origin + high)
+    return cast(rounded - origin, code)
+
+
+@decomposes("QuantizeLinear")
+def quantize_per_tensor(
+    x: Term, scale: Term, zero: Term | None = None, *, axis: int, block_size: int, precision: int, **options: int
+) -> Term:
+    """QuantizeLinear(x / scale, 1, zero), where all zero points are the same"""
+    require(scale.type.count != 1 or x.dtype != np.float32, "it has one scale for float32 already")
+    if zero is not None:
+        require(zero.value is not None and len(set(zero.value.flat)) == 1, "its zero points must be one constant")
+    shared = None if zero is None else np.asarray(zero.value.flat[0])
+    return op.QuantizeLinear(_steps(x, scale, axis, block_size, precision), np.float32(1), shared, **options)
+
+
+def _scaled(y: Term, scale: Term, output_dtype: int, **layout: int) -> Term:
+    return cast(
+        y * spread(cast(scale, np.float32), y, **layout), dtype_of(output_dtype) if output_dtype else scale.dtype
+    )
 
 
 @decomposes("DequantizeLinear")
-def dequantize(x: Term, scale: Term, zero: Term | None = None, *, axis: int, block_size: int, output_dtype: int) -> Any:
+def dequantize(x: Term, scale: Term, zero: Term | None = None, *, output_dtype: int, **layout: int) -> Term:
     """(x - zero) · scale"""
-    y = cast(x, np.float32)
-    y = y if zero is None else y - _spread(cast(zero, np.float32), x, axis, block_size)
-    y = y * _spread(cast(scale, np.float32), x, axis, block_size)
-    return cast(y, dtype_of(output_dtype) if output_dtype else scale.dtype)
+    return _scaled(centred(x, zero, **layout), scale, output_dtype, **layout)
+
+
+@decomposes("DequantizeLinear")
+def dequantize_per_tensor(x: Term, scale: Term, zero: Term | None = None, *, output_dtype: int, **layout: int) -> Term:
+    """(DequantizeLinear(x, 1) - zero) · scale"""
+    require(scale.type.count != 1 or scale.dtype != np.float32, "it has one float32 scale already")
+    y, shift = op.DequantizeLinear(x, np.float32(1)), offset(zero, x, **layout)
+    return _scaled(y if shift is None else y - shift, scale, output_dtype, **layout)
+
+
+@decomposes("DynamicQuantizeLinear")
+def dynamic_quantize(x: Term) -> Any:
+    """QuantizeLinear with the scale and zero point that spread x's range, 0 included, over 0 to 255"""
+    above, below = op.Relu(op.ReduceMax(x, keepdims=0)), op.Relu(-op.ReduceMin(x, keepdims=0))
+    span = above + below
+    scale = op.Where(span > 0, span / 255, 1)
+    zero = op.QuantizeLinear(below, scale)
+    return op.QuantizeLinear(x, scale, zero), scale, zero

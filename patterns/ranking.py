@@ -8,36 +8,28 @@ import numpy as np
 
 from onnx_rewrite import decomposes, op, require
 from onnx_rewrite.dsl.term import Term
+from onnx_rewrite.patterns._indices import dims_in, positions, replaced
 from onnx_rewrite.patterns._precision import cast
-from onnx_rewrite.patterns._reducing import WHOLE_IN_FLOAT32, mirrored, reduced_shape
-from onnx_rewrite.patterns._shapes import END, along, arange, is_static, part, reshape
+from onnx_rewrite.patterns._reducing import first_false, lowest, mirrored, reduced_shape
+from onnx_rewrite.patterns._shapes import END, ints, move_axis, part, reshape
 
 
-def _first_or_last(misses: Term, axis: int, keepdims: int, last: int) -> Term:
-    """The index of the first or last false along an axis. Floats, which more targets take, where they hold it."""
-    n = misses.shape[axis]
-    dtype = np.float32 if is_static(n) and n <= WHOLE_IN_FLOAT32 else np.int64
-    index, penalty = along(cast(arange(n), dtype), axis, misses.rank), cast(misses, dtype) * n
-    best = op.ReduceMax(index - penalty, [axis], keepdims=keepdims) if last else None
-    return cast(best if last else op.ReduceMin(index + penalty, [axis], keepdims=keepdims), np.int64)
+def _comparable(x: Term) -> Term:
+    """Narrow integers as floats, which every opset orders."""
+    return cast(x, np.float32) if x.dtype.kind in "iu" and x.dtype.itemsize <= 2 else x
 
 
 @decomposes("ArgMax")
 def arg_max(x: Term, *, axis: int, keepdims: int, select_last_index: int) -> Term:
     """min(i + n · [x < max(x)])"""
-    return _first_or_last(x < op.ReduceMax(x, [axis]), axis, keepdims, select_last_index)
+    x = _comparable(x)
+    return first_false(x < op.ReduceMax(x, [axis]), axis, keepdims, select_last_index)
 
 
 @decomposes("ArgMin")
-def arg_min(x: Term, *, axis: int, keepdims: int, select_last_index: int) -> Term:
-    """min(i + n · [min(x) < x])"""
-    return _first_or_last(op.ReduceMin(x, [axis]) < x, axis, keepdims, select_last_index)
-
-
-@decomposes("ArgMin")
-def arg_min_by_arg_max(x: Term, **options: Any) -> Term:
+def arg_min(x: Term, **options: Any) -> Term:
     """argmax(-x)"""
-    return op.ArgMax(mirrored(x), **options)
+    return op.ArgMax(mirrored(_comparable(x)), **options)
 
 
 @decomposes("ArgMax")
@@ -49,5 +41,59 @@ def arg_max_by_top_k(x: Term, *, axis: int, keepdims: int) -> Term:
 @decomposes("ArgMax")
 def arg_max_from_the_end(x: Term, *, axis: int, keepdims: int, select_last_index: int) -> Term:
     """n - 1 - argmax(x reversed), for the last of equal maxima"""
-    require(select_last_index, "it already takes the first index")
+    require(select_last_index, "it takes the first index already")
     return x.shape[axis] - 1 - op.ArgMax(part(x, axis, -1, -END, -1), axis=axis, keepdims=keepdims)
+
+
+@decomposes("ArgMax")
+def arg_max_last_axis(x: Term, *, axis: int, keepdims: int, select_last_index: int) -> Term:
+    """ArgMax along the last axis, which is kept"""
+    require(axis != x.rank - 1 or not keepdims, "it keeps the last axis already")
+    found = op.ArgMax(move_axis(x, axis, -1), axis=x.rank - 1, select_last_index=select_last_index)
+    return reshape(found, reduced_shape(x, [axis % x.rank], keepdims))
+
+
+@decomposes("TopK")
+def top_k_largest(x: Term, k: Term, *, axis: int, largest: int, sorted: int) -> Any:
+    """The largest of -x for the smallest of x, and always sorted"""
+    require(not (largest and sorted), "it sorts the largest already")
+    values, indices = op.TopK(x if largest else mirrored(x), k, axis=axis)
+    return values if largest else mirrored(values), indices
+
+
+@decomposes("TopK")
+def top_k_in_floats(x: Term, k: Term, **options: Any) -> Any:
+    """TopK of integers, in a float dtype that holds them all"""
+    require(x.dtype.kind in "iu" and x.dtype.itemsize <= 4, "it is not on integers of up to 32 bits")
+    values, indices = op.TopK(cast(x, np.promote_types(x.dtype, np.float32)), k, **options)
+    return cast(values, x.dtype), indices
+
+
+@decomposes("TopK")
+def top_k_last_axis(x: Term, k: Term, *, axis: int, **options: Any) -> Any:
+    """TopK along the last axis, between Transposes"""
+    require(axis % x.rank != x.rank - 1, "its axis is the last already")
+    return tuple(move_axis(y, -1, axis) for y in op.TopK(move_axis(x, axis, -1), k, axis=-1, **options))
+
+
+@decomposes("TopK")
+def top_k_of_all(x: Term, k: Term, *, axis: int, largest: int, sorted: int) -> Any:
+    """All elements sorted, and the first k of them, for a k that is known only at run time"""
+    require(k.value is None, "its k is constant")
+    [count] = dims_in(k, "k")
+    return tuple(part(y, axis, 0, count) for y in op.TopK(x, [int(x.shape[axis])], axis=axis, largest=largest))
+
+
+@decomposes("TopK")
+def top_k_one_by_one(x: Term, k: Term, *, axis: int, sorted: int) -> Any:
+    """k times, the first maximum among the elements that are not yet taken"""
+    [count], axis = ints(k, "k"), axis % x.rank
+    require(count > 0, "its k is 0")
+
+    def body(_: Term, going: Term, taken: Term) -> tuple[Term, ...]:
+        peak = op.ReduceMax(op.Where(taken, lowest(x), x), [axis])
+        index = first_false(taken | (x < peak), axis)
+        return going, reshape(taken | (index == positions(x.shape, axis)), x.shape), peak, index
+
+    _, *stacks = op.Loop(count, None, op.Expand(False, list(x.shape)), body=body)
+    return tuple(reshape(move_axis(stack, 0, axis), replaced(x.shape, axis, count)) for stack in stacks)

@@ -3,35 +3,86 @@
 from __future__ import annotations
 
 from onnx_rewrite import decomposes, op, require
+from onnx_rewrite.dsl.rule import Decomposition, Domain
 from onnx_rewrite.dsl.term import Term
-from onnx_rewrite.patterns._precision import cast, widened
-from onnx_rewrite.patterns._shapes import along, arange, move_axis
+from onnx_rewrite.patterns._indices import positions
+from onnx_rewrite.patterns._precision import cast, is_half, widened
+from onnx_rewrite.patterns._reducing import LARGEST_HALF, first_false, form_of, grouped, others
+from onnx_rewrite.patterns._shapes import is_static, move_axis, reshape
+
+_SHORT_AXIS = Domain(
+    f"its axis has at most {LARGEST_HALF:,} elements", lambda x, *, axis: x.shape[axis] <= LARGEST_HALF
+)
+
+
+def _softmax(x: Term, axis: int) -> Term:
+    weights = op.Exp(x - op.ReduceMax(x, [axis]))
+    return weights / op.ReduceSum(weights, [axis])
+
+
+def _log_softmax(x: Term, axis: int) -> Term:
+    shifted = x - op.ReduceMax(x, [axis])
+    return shifted - op.Log(op.ReduceSum(op.Exp(shifted), [axis]))
 
 
 @decomposes("Softmax")
 @widened
 def softmax(x: Term, *, axis: int) -> Term:
     """e / sum(e), with e = exp(x - max(x))"""
-    weights = op.Exp(x - op.ReduceMax(x, [axis]))
-    return weights / op.ReduceSum(weights, [axis])
+    return _softmax(x, axis)
+
+
+@decomposes("Softmax", domain=_SHORT_AXIS)
+def softmax_in_half(x: Term, *, axis: int) -> Term:
+    """e / sum(e), with e = exp(x - max(x)), in 16-bit floats throughout"""
+    require(is_half(x), "it is not on 16-bit floats")
+    return _softmax(x, axis)
 
 
 @decomposes("LogSoftmax")
 @widened
 def log_softmax(x: Term, *, axis: int) -> Term:
     """s - log(sum(exp(s))), with s = x - max(x)"""
-    shifted = x - op.ReduceMax(x, [axis])
-    return shifted - op.Log(op.ReduceSum(op.Exp(shifted), [axis]))
+    return _log_softmax(x, axis)
+
+
+@decomposes("LogSoftmax", domain=_SHORT_AXIS)
+def log_softmax_in_half(x: Term, *, axis: int) -> Term:
+    """s - log(sum(exp(s))), with s = x - max(x), in 16-bit floats throughout"""
+    require(is_half(x), "it is not on 16-bit floats")
+    return _log_softmax(x, axis)
 
 
 @decomposes("Hardmax")
 def hardmax(x: Term, *, axis: int) -> Term:
     """[i = argmax(x)]"""
-    return cast(op.ArgMax(x, axis=axis) == along(arange(x.shape[axis]), axis, x.rank), x.dtype)
+    n = x.shape[axis]  # ArgMax takes no empty axis.
+    index = op.ArgMax(x, axis=axis) if is_static(n) and n else first_false(x < op.ReduceMax(x, [axis]), axis)
+    return cast(index == positions(x.shape, axis), x.dtype)
 
 
-@decomposes("Softmax")
-def softmax_last_axis(x: Term, *, axis: int) -> Term:
-    """Softmax along the last axis, between two Transposes"""
-    require(axis % x.rank != x.rank - 1, "its axis is the last already")
-    return move_axis(op.Softmax(move_axis(x, axis, -1), axis=-1), -1, axis)
+def _last_axis(op_type: str, name: str) -> Decomposition:
+    def formula(x: Term, *, axis: int) -> Term:
+        """The same along the last axis, between two Transposes"""
+        require(axis != x.rank - 1, "its axis is the last already")
+        return move_axis(op[op_type](move_axis(x, axis, -1), axis=x.rank - 1), -1, axis)
+
+    return form_of(op_type, name, formula)
+
+
+def _of_rows(op_type: str, name: str) -> Decomposition:
+    def formula(x: Term, *, axis: int) -> Term:
+        """The same along the rows of a matrix"""
+        require(x.rank != 2, "it is on a matrix already")
+        moved = move_axis(x, axis, -1)
+        rows = grouped(moved, others(x, [x.rank - 1]), [x.rank - 1])
+        return move_axis(reshape(op[op_type](rows, axis=1), moved.shape), -1, axis)
+
+    return form_of(op_type, name, formula)
+
+
+softmax_last_axis = _last_axis("Softmax", "softmax_last_axis")
+log_softmax_last_axis = _last_axis("LogSoftmax", "log_softmax_last_axis")
+hardmax_last_axis = _last_axis("Hardmax", "hardmax_last_axis")
+softmax_of_rows = _of_rows("Softmax", "softmax_of_rows")
+log_softmax_of_rows = _of_rows("LogSoftmax", "log_softmax_of_rows")

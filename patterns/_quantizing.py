@@ -1,0 +1,34 @@
+"""Steps on scales and zero points."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from onnx_rewrite.dsl.builder import op
+from onnx_rewrite.dsl.term import Term
+from onnx_rewrite.patterns._precision import cast
+from onnx_rewrite.patterns._shapes import along, arange, reshape
+
+
+def spread(parameter: Term, x: Term, axis: int, block_size: int = 0) -> Term:
+    """A scale or a zero point, shaped to broadcast against x."""
+    if block_size and parameter.rank == x.rank > 0:
+        return op.Gather(parameter, arange(x.shape[axis]) / block_size, axis=axis)
+    if parameter.type.count == 1:
+        return reshape(parameter, [])
+    return along(parameter, axis, x.rank) if parameter.rank == 1 else parameter
+
+
+def is_all(parameter: Term, value: int) -> bool:
+    return parameter.value is not None and bool((parameter.value.astype(np.float64) == value).all())
+
+
+def offset(zero: Term | None, x: Term, axis: int, block_size: int = 0) -> Term | None:
+    """A zero point in float32, ready to be added to x; None where there is nothing to add."""
+    return None if zero is None or is_all(zero, 0) else spread(cast(zero, np.float32), x, axis, block_size)
+
+
+def centred(codes: Term, zero: Term | None, axis: int, block_size: int = 0) -> Term:
+    """codes - zero in float32."""
+    y, shift = cast(codes, np.float32), offset(zero, codes, axis, block_size)
+    return y if shift is None else y - shift

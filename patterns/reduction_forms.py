@@ -1,0 +1,158 @@
+"""ReduceSum and ReduceMax by other ops, and reductions in the forms that older opsets and narrower targets take."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from onnx_rewrite import decomposes, op, require
+from onnx_rewrite.dsl.rule import Decomposition
+from onnx_rewrite.dsl.term import Term
+from onnx_rewrite.ir.types import is_float
+from onnx_rewrite.patterns._precision import cast, widened
+from onnx_rewrite.patterns._reducing import (
+    count,
+    edge,
+    form_of,
+    grouped,
+    halved,
+    lowest,
+    mirrored,
+    others,
+    reduced_shape,
+)
+from onnx_rewrite.patterns._shapes import END, arange, is_static, part, reduced_axes, reshape
+
+
+def _over_axes(formula: Callable[[Term, list[int]], Term]) -> Callable[..., Term]:
+    """A reduction from a formula that takes a list of axes, and gives the right elements in any shape."""
+
+    def reduction(x: Term, axes: Term | None = None, *, keepdims: int, noop_with_empty_axes: int) -> Term:
+        over = reduced_axes(x, axes, noop_with_empty_axes)
+        return reshape(formula(x, over), reduced_shape(x, over, keepdims)) if over else x
+
+    reduction.__name__, reduction.__doc__ = formula.__name__, formula.__doc__
+    return reduction
+
+
+def _rows(x: Term, over: list[int]) -> Term:
+    """A matrix with one row for each result."""
+    return grouped(x, others(x, over), over)
+
+
+def _never_empty(rows: Term) -> Term:
+    n = rows.shape[1]
+    return rows if is_static(n) and n else op.Concat(rows, edge(rows, 1, lowest(rows)), axis=1)
+
+
+@decomposes("ReduceSum")
+@_over_axes
+def reduce_sum_by_matmul(x: Term, over: list[int]) -> Term:
+    """x times a column of ones"""
+    rows = _rows(x, over)
+    return rows @ op.Expand(np.ones((), x.dtype), [rows.shape[1], 1])
+
+
+@decomposes("ReduceSum")
+@widened
+@_over_axes
+def reduce_sum_by_halves(x: Term, over: list[int]) -> Term:
+    """One half plus the other, again and again"""
+    return halved(x, over, operator.add, 0)
+
+
+@decomposes("ReduceSum")
+@widened
+def reduce_sum_by_mean(x: Term, axes: Term | None = None, **options: Any) -> Term:
+    """n · mean(x)"""
+    n = count(x, axes, **options)
+    require(is_float(x.dtype) and is_static(n) and n > 0, "it needs a known number of floats")
+    return op.ReduceMean(x, axes, **options) * n
+
+
+@decomposes("ReduceMax")
+def reduce_max_by_min(x: Term, axes: Term | None = None, **options: Any) -> Term:
+    """-min(-x)"""
+    return mirrored(op.ReduceMin(mirrored(x), axes, **options))
+
+
+@decomposes("ReduceMax")
+@_over_axes
+def reduce_max_by_halves(x: Term, over: list[int]) -> Term:
+    """The larger of one half and the other, again and again"""
+    return halved(x, over, op.Max, lowest(x))
+
+
+@decomposes("ReduceMax")
+@_over_axes
+def reduce_max_by_pool(x: Term, over: list[int]) -> Term:
+    """A global pool over each row"""
+    rows = _never_empty(_rows(x, over))
+    m, n = rows.shape
+    return op.GlobalMaxPool(reshape(rows, [1, m, n, 1] if is_static(m) and m else [m, 1, n, 1]))
+
+
+@decomposes("ReduceMax")
+@_over_axes
+def reduce_max_by_top_k(x: Term, over: list[int]) -> Term:
+    """The top 1 of each row"""
+    return op.TopK(_never_empty(_rows(x, over)), [1], axis=1)[0]
+
+
+@decomposes("ReduceMax")
+def reduce_max_in_floats(x: Term, axes: Term | None = None, **options: Any) -> Term:
+    """max(x) in float32, for booleans and bytes"""
+    require(x.dtype.itemsize == 1, "its elements are wider than a byte")
+    peak = op.ReduceMax(cast(x, np.float32), axes, **options)
+    return peak > 0 if x.dtype == bool else cast(op.Max(peak, float(lowest(x))), x.dtype)
+
+
+def _plain_axes(op_type: str, name: str) -> Decomposition:
+    def formula(x: Term, axes: Term | None = None, *, keepdims: int, noop_with_empty_axes: int) -> Term:
+        """The same with its axes listed, counted from the front and kept; over no axes, x itself"""
+        if not (over := reduced_axes(x, axes, noop_with_empty_axes)):
+            return x
+        require(not keepdims or axes is None or axes.value.tolist() != over, "its axes are plain already")
+        return reshape(op[op_type](x, over), reduced_shape(x, over, keepdims))
+
+    return form_of(op_type, name, formula)
+
+
+def _last_axis(op_type: str, name: str) -> Decomposition:
+    def formula(x: Term, over: list[int]) -> Term:
+        """The same along the rows of a matrix"""
+        require(x.rank != 2 or over != [1], "it is along the rows of a matrix already")
+        return op[op_type](_rows(x, over), [1])
+
+    return form_of(op_type, name, _over_axes(formula))
+
+
+def _run_time_axes(op_type: str, name: str) -> Decomposition:
+    def formula(x: Term, axes: Term | None = None, *, keepdims: int, noop_with_empty_axes: int) -> Term:
+        """For each axis, the reduction is put in front of x, and a Slice picks one or the other"""
+        require(axes is not None and axes.value is None and x.rank, "its axes are constant")
+        assert axes is not None
+        listed, own = op.Reshape(axes, [-1, 1]), arange(x.rank)
+        hits = cast(listed == own, np.int64) + cast(listed == own - x.rank, np.int64)
+        chosen = op.ReduceSum(hits, [0], keepdims=0)
+        if not noop_with_empty_axes:
+            chosen = chosen + cast(op.Shape(axes) == 0, np.int64)
+        for axis in range(x.rank):
+            kept = cast(part(chosen, 0, axis, axis + 1) == 0, np.int64)
+            x = op.Slice(op.Concat(op[op_type](x, [axis]), x, axis=axis), kept, kept * (END - 1) + 1, [axis])
+        return x if keepdims else op.Reshape(x, op.Compress(op.Shape(x), chosen == 0, axis=0), allowzero=1)
+
+    return form_of(op_type, name, formula)
+
+
+reduce_sum_plain_axes = _plain_axes("ReduceSum", "reduce_sum_plain_axes")
+reduce_max_plain_axes = _plain_axes("ReduceMax", "reduce_max_plain_axes")
+reduce_mean_plain_axes = _plain_axes("ReduceMean", "reduce_mean_plain_axes")
+reduce_sum_last_axis = _last_axis("ReduceSum", "reduce_sum_last_axis")
+reduce_max_last_axis = _last_axis("ReduceMax", "reduce_max_last_axis")
+reduce_sum_run_time_axes = _run_time_axes("ReduceSum", "reduce_sum_run_time_axes")
+reduce_max_run_time_axes = _run_time_axes("ReduceMax", "reduce_max_run_time_axes")
+reduce_prod_run_time_axes = _run_time_axes("ReduceProd", "reduce_prod_run_time_axes")
