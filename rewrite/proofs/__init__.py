@@ -1,0 +1,22 @@
+"""Proofs of rules, derived from the formulas that run. `docs/proofs.md` says what "proved" covers."""
+
+from __future__ import annotations
+
+from onnx_rewrite.dsl.rule import Rule
+from onnx_rewrite.errors import RuleError
+from onnx_rewrite.proofs.result import Proof
+from onnx_rewrite.text import printable
+
+__all__ = ["Proof", "prove"]
+
+
+def prove(rule: Rule, *, seconds: float = 10.0) -> Proof:
+    """Prove or refute a rule, giving up after about this much processor time."""
+    from onnx_rewrite.proofs.prover import proof_of
+
+    try:
+        return proof_of(rule, seconds)
+    except RuleError as error:
+        return Proof("tested only", f"the rule fails on a small case: {error}")
+    except Exception as error:  # SymPy and NumPy have many ways to refuse a formula, and none says that it is wrong
+        return Proof("tested only", f"the prover failed on it: {type(error).__name__}: {printable(error)}")

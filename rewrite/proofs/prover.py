@@ -1,0 +1,151 @@
+"""Proves a rule for each dtype that it applies to, and says over what."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from onnx_rewrite.dsl.rule import Decomposition, Rewrite, Rule
+from onnx_rewrite.dsl.signals import StepAside
+from onnx_rewrite.dsl.term import Term
+from onnx_rewrite.errors import RuleError
+from onnx_rewrite.ir.types import DType, is_float
+from onnx_rewrite.proofs.claims import BY_EXHAUSTION, WITH_SPECIAL_VALUES, Claim, Refuted
+from onnx_rewrite.proofs.deciding import IN_DOMAIN, IN_RANGE
+from onnx_rewrite.proofs.forms import float_choices, forms_of
+from onnx_rewrite.proofs.formula import Stuck
+from onnx_rewrite.proofs.instances import Instance, decomposed, matched
+from onnx_rewrite.proofs.result import Proof
+from onnx_rewrite.proofs.translation import has_meaning
+
+_DTYPES = [np.dtype(name) for name in ("float32", "float16", "float64", "bool", "int8", "uint8", "int32")]
+
+
+@dataclass
+class _Attempt:
+    """How far the proof got for one dtype."""
+
+    instances: list[Instance] = field(default_factory=list)
+    assumed: set[str] = field(default_factory=set)
+    failure: str | None = None
+
+
+def proof_of(rule: Rule, seconds: float) -> Proof:
+    deadline, attempts = time.process_time() + seconds, {}
+    try:
+        _check_ops(rule)
+        for dtype in _DTYPES:
+            # Once floats have failed, the other dtypes are only searched for counterexamples.
+            hopeless = any(attempt.failure for own, attempt in attempts.items() if is_float(own))
+            attempt = _attempt(rule, dtype, deadline, hopeless)
+            if attempt.instances or attempt.failure:
+                attempts[dtype] = attempt
+    except Refuted as refuted:
+        return Proof("refuted", "its two sides differ, in exact arithmetic and in floating point", str(refuted))
+    except Stuck as stuck:
+        return Proof("tested only", str(stuck))
+    return _verdict(rule, attempts)
+
+
+def _check_ops(rule: Rule) -> None:
+    ops = rule.ops if isinstance(rule, Decomposition) else [call.op for call in rule.pattern.calls]  # type: ignore[attr-defined]
+    for op in ops:
+        if not has_meaning(op):
+            raise Stuck(f"the prover has no meaning for {op}")
+        if isinstance(rule, Decomposition) and not forms_of(op):
+            raise Stuck(f"the prover has no small cases for {op}")
+
+
+def _attempt(rule: Rule, dtype: DType, deadline: float, hopeless: bool) -> _Attempt:
+    if isinstance(rule, Rewrite):
+        return _settled(rule, matched(rule, dtype), dtype, deadline, hopeless)
+    assert isinstance(rule, Decomposition)
+
+    def instances(symbolic: bool) -> Iterator[Instance]:
+        return (instance for op in rule.ops for instance in decomposed(rule, op, dtype, symbolic))
+
+    attempt = _settled(rule, instances(False), dtype, deadline, hopeless)
+    if (
+        attempt.instances
+        and not attempt.failure
+        and is_float(dtype)
+        and any(next(float_choices(op)) for op in rule.ops)
+    ):
+        try:
+            general = _settled(rule, instances(True), dtype, deadline, hopeless)
+        except (RuleError, StepAside, Refuted):  # an attribute may have values that the op does not allow
+            return attempt
+        return attempt if general.failure or not general.instances else general
+    return attempt
+
+
+def _settled(rule: Rule, instances: Iterable[Instance], dtype: DType, deadline: float, hopeless: bool) -> _Attempt:
+    """Every instance is searched for a counterexample before any is split into cases."""
+    attempt, open_goals, seen = _Attempt(), [], set()
+    for instance in instances:
+        if time.process_time() > deadline:
+            attempt.failure = "the proof ran out of time"
+            break
+        attempt.instances.append(instance)
+        try:
+            claim = Claim(rule, instance)
+            for goal, sides in claim.goals().items():
+                if goal not in seen:
+                    seen.add(goal)
+                    if claim.test(goal, *sides):
+                        attempt.assumed.add(BY_EXHAUSTION)
+                    else:
+                        open_goals.append((claim, goal))
+        except Stuck as stuck:
+            attempt.failure = attempt.failure or str(stuck)
+    if open_goals and (hopeless or dtype.itemsize == 1 and dtype.kind != "b"):
+        attempt.failure = attempt.failure or "it has too many 8-bit inputs to try them all"
+    try:
+        for claim, goal in [] if attempt.failure else open_goals:
+            attempt.assumed |= claim.prove(goal, deadline)
+    except Stuck as stuck:
+        attempt.failure = str(stuck)
+    return attempt
+
+
+def _verdict(rule: Rule, attempts: dict[DType, _Attempt]) -> Proof:
+    floats = {dtype: attempt for dtype, attempt in attempts.items() if is_float(dtype)}
+    failed = {dtype: attempt.failure for dtype, attempt in attempts.items() if attempt.failure}
+    proved = {dtype: attempt for dtype, attempt in attempts.items() if not attempt.failure}
+    if not proved or failed.keys() & floats.keys():
+        dtype, why = next(iter(failed.items()), (None, "it applies to none of the prover's small cases"))
+        return Proof("tested only", f"for {dtype}, {why}" if proved.keys() & floats.keys() else why)
+    assumed = set().union(*(attempt.assumed for attempt in proved.values()))
+    sets = ["over the reals" + (" with infinities and NaN" if WITH_SPECIAL_VALUES in assumed else "")] * bool(floats)
+    sets += ["over the integers, overflow aside"] * (np.dtype("int32") in proved)
+    if small := [dtype.name for dtype in proved if dtype.itemsize == 1]:
+        sets.append(f"for every {_listed(small)}")
+    instances = next(iter(proved.values())).instances
+    parts = [", ".join(sets), *_scope(instances)]
+    parts += ["for inputs within the range of their dtype"] * (IN_RANGE in assumed)
+    if rule.domain and (IN_DOMAIN in assumed or BY_EXHAUSTION in assumed):
+        parts.append(f"where {rule.domain.text}")
+    if np.dtype("int32") in failed:
+        parts.append("wider integers are tested only" if small and small != ["bool"] else "integers are tested only")
+    return Proof("proved", "; ".join(parts))
+
+
+def _scope(instances: list[Instance]) -> Iterator[str]:
+    operands = [[term for term in instance.operands.values()] for instance in instances]
+    shapes = dict.fromkeys(str(list(terms[0].shape)) for terms in operands if terms)
+    yield f"on {len(instances)} small {'node' if len(instances) == 1 else 'nodes'} with inputs {_listed(list(shapes))}"
+    if all(any(term.constant and term.dtype == terms[0].dtype for term in terms) for terms in operands):
+        yield "for sample values of its constants"
+    for name, value in sorted(instances[0].named.items()):
+        if isinstance(value, float):
+            values = sorted({instance.named.get(name, value) for instance in instances})
+            yield f"for {name} = {', '.join(f'{each:g}' for each in values)}"
+        elif isinstance(value, Term) and instances[0].inputs:
+            yield f"for any {name}"
+
+
+def _listed(items: list[str]) -> str:
+    return f"{', '.join(items[:-1])} and {items[-1]}" if items[1:] else "".join(items)
