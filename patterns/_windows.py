@@ -45,14 +45,15 @@ Frame = Sequence[Window]
 
 def frame_of(x: Term, kernel: Sequence[Any], /, *, auto_pad: str = "NOTSET", ceil_mode: int = 0, **given: Any) -> Frame:
     """The windows that a node's attributes describe, with `auto_pad` and `ceil_mode` worked out as padding."""
+    require(is_static(*kernel), "the size of its kernel must be known")
     rank, frame = len(kernel), []
     strides, dilations = (given.get(name) or [1] * rank for name in ("strides", "dilations"))
     pads = (given.get("pads") if auto_pad == "NOTSET" else None) or [0] * 2 * rank
     for axis, size in enumerate(x.shape[2:]):
-        window = Window(int(kernel[axis]), strides[axis], dilations[axis], *pads[axis::rank])
+        window = Window(kernel[axis], strides[axis], dilations[axis], *pads[axis::rank])
         if auto_pad.startswith("SAME"):
-            padding = larger((size + window.stride - 1) // window.stride * window.stride - size, 0)
-            padding = larger(padding + window.span - window.stride, 0)
+            last_start = ((size + window.stride - 1) // window.stride - 1) * window.stride
+            padding = larger(last_start + window.span - size, 0)
             before = share_before(padding, auto_pad)
             window = window._replace(before=before, after=padding - before)
         elif ceil_mode:

@@ -6,8 +6,8 @@ import math
 from typing import Any
 
 from onnx_rewrite import decomposes, op, require
-from onnx_rewrite.dsl.dim import same_size
 from onnx_rewrite.dsl.term import Term
+from onnx_rewrite.patterns._indices import total
 from onnx_rewrite.patterns._interpolation import sampled
 from onnx_rewrite.patterns._precision import cast, widened
 from onnx_rewrite.patterns._shapes import along, arange, is_static, move_axis, part, reshape
@@ -22,6 +22,7 @@ from onnx_rewrite.patterns._windows import (
     padded,
     patches,
     spelt,
+    tap,
     unpadded,
     with_bias,
 )
@@ -130,23 +131,41 @@ def conv_transpose_per_group(x: Term, w: Term, bias: Term | None = None, *, grou
     return _each_group("ConvTranspose", x, w, bias, group, given)
 
 
+def _with_past(x: Term, w: Term, past: Term | None, dilation: int) -> tuple[Term, Term]:
+    """x behind its past, and the end of the two, which is the next state."""
+    history = (w.shape[2] - 1) * dilation
+    whole = op.Pad(x, [0, 0, history, 0, 0, 0]) if past is None else op.Concat(past, x, axis=2)
+    return whole, part(whole, 2, -history if is_static(history) and history else x.shape[2])
+
+
+def _activated(z: Term, activation: str) -> Term:
+    require(activation in ("none", "silu", "swish"), "its activation is not one of none, silu and swish")
+    return z if activation == "none" else z * op.Sigmoid(z)
+
+
 @decomposes("CausalConvWithState")
 @widened
 def causal_conv(
     x: Term, w: Term, bias: Term | None = None, past: Term | None = None, *, dilation: int, activation: str
 ) -> tuple[Term, Term]:
-    """activation(a depthwise Conv of the past and x), and the end of those two as the next state"""
-    require(activation in ("none", "silu", "swish"), "its activation is not one of none, silu and swish")
-    history, length = (w.shape[2] - 1) * dilation, x.shape[2]
-    whole = op.Pad(x, [0, 0, history, 0, 0, 0]) if past is None else op.Concat(past, x, axis=2)
+    """activation(a depthwise Conv of the past and x)"""
+    whole, state = _with_past(x, w, past, dilation)
     # Conv must have a place to give, so an input that may be empty gets a spare one.
-    spare = int(not is_static(length) or same_size(length, 0))
-    z = op.Conv(
-        whole, w, bias, group=w.shape[0] if is_static(w.shape[0]) else x.shape[1], dilations=[dilation], pads=[0, spare]
-    )
-    z = part(z, 2, 0, -1) if spare else z
-    state = part(whole, 2, -history) if is_static(history) and history else part(whole, 2, length)
-    return z if activation == "none" else z * op.Sigmoid(z), state
+    spare = int(not is_static(x.shape[2]) or x.shape[2] == 0)
+    z = op.Conv(whole, w, bias, group=w.shape[0], dilations=[dilation], pads=[0, spare])
+    return _activated(part(z, 2, 0, -1) if spare else z, activation), state
+
+
+@decomposes("CausalConvWithState")
+@widened
+def causal_conv_by_slices(
+    x: Term, w: Term, bias: Term | None = None, past: Term | None = None, *, dilation: int, activation: str
+) -> tuple[Term, Term]:
+    """activation(the sum over the taps of a weight times a slice of the past and x, plus the bias)"""
+    (whole, state), frame = _with_past(x, w, past, dilation), frame_of(x, w.shape[2:], dilations=[dilation])
+    require(frame[0].taps <= MOST_PARTS, f"its kernel has more than {MOST_PARTS} taps")
+    z = total(tap(whole, frame, [at]) * op.Gather(w, at, axis=2) for at in range(frame[0].taps))
+    return _activated(with_bias(z, bias), activation), state
 
 
 @decomposes("DeformConv")

@@ -45,22 +45,22 @@ def _recounted(mean: Term, x: Term, frame: Frame, count_include_pad: int) -> Ter
     return mean * functools.reduce(op.Mul, factors) if factors else mean
 
 
-def _mean_with_zeros(x: Term, frame: Frame) -> Term:
-    if not has_plain_pads(frame):
+def _window_sums(x: Term, frame: Frame, weight: float) -> Term:
+    """The sum of each window times a weight, as a depthwise Conv."""
+    if not is_static(*pads_of(frame)):
         x, frame = padded(x, frame), unpadded(frame)
-    return op.AveragePool(x, count_include_pad=1, **spelt(frame))
+    batch, channels, *sizes = x.shape
+    planes = x if is_static(channels) else reshape(x, [batch * channels, 1, *sizes])
+    weights = np.full([planes.shape[1], 1, *(window.taps for window in frame)], weight)
+    sums = op.Conv(planes, weights, group=planes.shape[1], **spelt(frame))
+    return reshape(sums, [batch, channels, *sums.shape[2:]])
 
 
 @decomposes("AveragePool")
 def average_pool_by_conv(x: Term, *, count_include_pad: int, **given: Any) -> Term:
     """A depthwise Conv whose weights are all 1 / taps."""
-    frame, (batch, channels, *sizes), kernel = pool_frame(x, given), x.shape, given["kernel_shape"]
-    planes, inner = x if is_static(channels) else reshape(x, [batch * channels, 1, *sizes]), frame
-    if not is_static(*pads_of(frame)):
-        planes, inner = padded(planes, frame), unpadded(frame)
-    group = planes.shape[1]
-    mean = op.Conv(planes, np.full([group, 1, *kernel], 1 / math.prod(kernel)), group=group, **spelt(inner))
-    return _recounted(reshape(mean, [batch, channels, *mean.shape[2:]]), x, frame, count_include_pad)
+    frame = pool_frame(x, given)
+    return _recounted(_window_sums(x, frame, 1 / math.prod(given["kernel_shape"])), x, frame, count_include_pad)
 
 
 @decomposes("AveragePool")
@@ -76,7 +76,8 @@ def average_pool_counting_pads(x: Term, *, count_include_pad: int, **given: Any)
     """The mean that counts all padding, times taps / the taps that count."""
     frame = pool_frame(x, given)
     require(not count_include_pad or any(window.overhang for window in frame), "it counts all its padding already")
-    return _recounted(_mean_with_zeros(x, frame), x, frame, count_include_pad)
+    source, inner = (x, frame) if has_plain_pads(frame) else (padded(x, frame), unpadded(frame))
+    return _recounted(op.AveragePool(source, count_include_pad=1, **spelt(inner)), x, frame, count_include_pad)
 
 
 @decomposes("AveragePool")
@@ -128,8 +129,8 @@ def _root(x: Term, p: int) -> Term:
 @decomposes("LpPool")
 @widened
 def lp_pool(x: Term, *, p: int, **given: Any) -> Term:
-    """(taps · AveragePool(|x|^p))^(1/p)"""
-    return _root(_mean_with_zeros(_power(x, p), pool_frame(x, given)) * math.prod(given["kernel_shape"]), p)
+    """sum(|x|^p)^(1/p) over each window"""
+    return _root(_window_sums(_power(x, p), pool_frame(x, given), 1), p)
 
 
 @decomposes("GlobalLpPool")
