@@ -13,13 +13,7 @@ import numpy as np
 from onnx_rewrite import op, require
 from onnx_rewrite.dsl.rule import Domain
 from onnx_rewrite.dsl.term import Term, constant
-from onnx_rewrite.ir.types import (
-    FLOAT64,
-    Array,
-    DType,
-    is_float,
-    is_integer,
-)
+from onnx_rewrite.ir.types import FLOAT64, Array, DType, is_float, is_integer
 from onnx_rewrite.patterns._shapes import same_shape
 
 FINITE = Domain("its inputs are finite", lambda *xs: _everywhere(np.isfinite, xs))

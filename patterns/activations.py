@@ -6,10 +6,7 @@ import math
 
 from onnx_rewrite import decomposes, op, require
 from onnx_rewrite.dsl.term import Term
-from onnx_rewrite.patterns._elementwise import (
-    polynomial,
-    times,
-)
+from onnx_rewrite.patterns._elementwise import polynomial, times
 from onnx_rewrite.patterns._precision import is_half, widened
 
 

@@ -10,22 +10,10 @@ from typing import Any
 import numpy as np
 
 from onnx_rewrite import decomposes, op, require
-from onnx_rewrite.dsl.rule import Domain
+from onnx_rewrite.dsl.rule import Domain, reforms
 from onnx_rewrite.dsl.term import Term
-from onnx_rewrite.ir.types import (
-    FLOAT64,
-    Array,
-    DType,
-    is_float,
-)
-from onnx_rewrite.patterns._elementwise import (
-    always,
-    for_floats,
-    for_integers,
-    limits,
-    stretched,
-    times,
-)
+from onnx_rewrite.ir.types import FLOAT64, Array, DType, is_float
+from onnx_rewrite.patterns._elementwise import always, for_floats, for_integers, limits, stretched, times
 from onnx_rewrite.patterns._precision import cast, is_half
 
 
@@ -144,18 +132,21 @@ def _opposed(rest: Term, b: Term) -> Term:
     return rest < 0 if always(b, lambda v: v > 0) else ((rest < 0) & (b > 0)) | ((rest > 0) & (b < 0))
 
 
-@decomposes("Mod")
+def _floored(rest: Term, b: Term) -> Term:
+    return op.Where(_opposed(rest, b), rest + b, rest)
+
+
+@reforms("Mod")
 def floored_mod(a: Term, b: Term, *, fmod: int) -> Term:
     """fmod(a, b), and b more where its sign is not the divisor's"""
     require(is_float(a.dtype) and not fmod, "it is for floats with fmod=0")
-    rest = op.Mod(a, b, fmod=1)
-    return op.Where(_opposed(rest, b), rest + b, rest)
+    return _floored(op.Mod(a, b, fmod=1), b)
 
 
 @decomposes("Mod")
 def fmod_by_long_division(a: Term, b: Term, *, fmod: int) -> Term:
     """r - m · floor(r / m) for ever smaller multiples m of |b|, in float64, where no step rounds"""
-    require(is_float(a.dtype) and a.dtype != FLOAT64 and fmod, "it is for floats of up to 32 bits with fmod=1")
+    require(is_float(a.dtype) and a.dtype != FLOAT64, "it is for floats of up to 32 bits")
     info = limits(a.dtype)
     x, divisor = cast(a, FLOAT64), abs(cast(b, FLOAT64))
     least = divisor.value.min(initial=1) if always(b, lambda v: abs(v) > 0) else float(info.smallest_subnormal)
@@ -163,7 +154,8 @@ def fmod_by_long_division(a: Term, b: Term, *, fmod: int) -> Term:
     for shift in reversed(range(0, info.maxexp - math.floor(math.log2(least)), 51 - info.nmant)):
         multiple = times(divisor, 2.0**shift)
         rest = rest - op.Floor(rest / multiple) * multiple
-    return cast(op.Where(size < divisor, x, op.Where(x < 0, -rest, rest)), a.dtype)
+    rest = cast(op.Where(size < divisor, x, op.Where(x < 0, -rest, rest)), a.dtype)
+    return rest if fmod else _floored(rest, b)
 
 
 def _has_short_quotient(a: Array, b: Array) -> Any:
@@ -182,11 +174,12 @@ def _has_short_quotient(a: Array, b: Array) -> Any:
 )
 def fmod_by_halves(a: Term, b: Term, *, fmod: int) -> Term:
     """|a| - |b| · floor(|a| / |b|) with the sign of a; |b| is split in two so that the product does not round"""
-    require(is_float(a.dtype) and fmod, "it is for floats with fmod=1")
+    for_floats(a)
     size, divisor = abs(a), abs(b)
     spread = divisor * (2.0 ** (limits(a.dtype).nmant // 2 + 1) + 1)
     high = spread - (spread - divisor)
     quotient = op.Floor(size / divisor)
     rest = size - quotient * high - quotient * (divisor - high)
     rest = op.Where(rest < 0, rest + divisor, rest)
-    return op.Where(size < divisor, a, op.Where(a < 0, -rest, rest))
+    rest = op.Where(size < divisor, a, op.Where(a < 0, -rest, rest))
+    return rest if fmod else _floored(rest, b)

@@ -9,12 +9,7 @@ import numpy as np
 from onnx_rewrite import decomposes, op, require
 from onnx_rewrite.dsl.rule import refuses
 from onnx_rewrite.dsl.term import Term, constant
-from onnx_rewrite.ir.types import (
-    BOOL,
-    FLOAT32,
-    dtype_of,
-    is_float,
-)
+from onnx_rewrite.ir.types import BOOL, FLOAT32, dtype_of, is_float
 from onnx_rewrite.patterns._precision import cast, holds_every
 
 

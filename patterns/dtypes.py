@@ -2,29 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from onnx_rewrite import decomposes, op, require
-from onnx_rewrite.dsl.rule import Domain
+from onnx_rewrite import op, require
+from onnx_rewrite.dsl.rule import Domain, reforms
 from onnx_rewrite.dsl.term import Term
-from onnx_rewrite.ir.types import (
-    BOOL,
-    FLOAT32,
-    FLOAT64,
-    INT64,
-    DType,
-    is_float,
-    is_integer,
-)
+from onnx_rewrite.ir.types import BOOL, FLOAT32, FLOAT64, INT64, Array, DType, is_float, is_integer
 from onnx_rewrite.opsets.schemas import paired, schema_of
-from onnx_rewrite.patterns._elementwise import (
-    always,
-    limits,
-    width,
-)
+from onnx_rewrite.patterns._elementwise import limits, width
 from onnx_rewrite.patterns._precision import cast, holds_every, is_half
 
 #: They only move elements, so any dtype that tells the values apart will do.
@@ -34,12 +22,14 @@ _MOVING = """
 """.split()  # noqa: SIM905
 #: They compare elements and pick some.
 _ORDERING = """
-    ArgMax ArgMin Clip Greater GreaterOrEqual Less LessOrEqual Max MaxPool Min ReduceMax ReduceMin Relu Sign TopK
+    ArgMax ArgMin Clip Greater GreaterOrEqual Less LessOrEqual Max Min ReduceMax ReduceMin Relu Sign TopK
 """.split()  # noqa: SIM905
 #: On integers, the low bits of the result depend only on the low bits of the inputs.
-_WRAPPING = ["Add", "CumSum", "MatMul", "Mul", "Neg", "ReduceProd", "ReduceSum", "Sub"]
+_WRAPPING = ["Add", "Mul", "Neg", "Sub"]
+#: They wrap too, and take no integer of fewer than 32 bits.
+_ACCUMULATING = ["CumSum", "MatMul", "ReduceProd", "ReduceSum"]
 #: On integers they need the values themselves.
-_DIVIDING = ["Abs", "Div", "Mod", "Range"]
+_DIVIDING = ["Abs", "Div", "Mod"]
 #: They are taken only on floats.
 _REAL = """
     AveragePool Ceil Conv ConvTranspose Cos Elu Erf Exp Floor Gemm GlobalAveragePool GlobalMaxPool HardSigmoid IsInf
@@ -57,10 +47,6 @@ def _data(op_type: str, inputs: Inputs) -> Term:
     assert data is not None
     require(not data.type.containers, "it is for tensors")
     return data
-
-
-def _only_moves(op_type: str, attributes: dict[str, Any]) -> bool:
-    return op_type in _MOVING and attributes.get("reduction", "none") == "none"
 
 
 def _in(
@@ -90,11 +76,7 @@ def _require_wider(carrier: DType, data: Term) -> None:
     require(holds_every(carrier, data.dtype), f"{carrier.name} cannot hold every {data.dtype.name}")
 
 
-def _require_no_arithmetic(op_type: str, options: dict[str, Any]) -> None:
-    require(op_type in _ORDERING or _only_moves(op_type, options), "floats do not wrap as integers do")
-
-
-@decomposes(*_EXACT, *_REAL)
+@reforms(*_EXACT, *_ACCUMULATING, *_REAL, "MaxPool")
 def via_float32(*inputs: Term | None, op_type: str, outputs: Sequence[bool], **options: Any) -> Any:
     """cast(f(cast(x, float32))), for narrower floats, and for narrow integers that are only moved or compared"""
     data = _data(op_type, inputs)
@@ -103,12 +85,12 @@ def via_float32(*inputs: Term | None, op_type: str, outputs: Sequence[bool], **o
         require(width(data) == 16 or op_type in ("IsInf", "IsNaN"), "a cast back would saturate")
     else:
         _require_wider(FLOAT32, data)
-        _require_no_arithmetic(op_type, options)
-    require(op_type != "Range", "its length could change")
+        only_picks = op_type in (*_MOVING, *_ORDERING, "MaxPool") and options.get("reduction", "none") == "none"
+        require(only_picks, "floats do not wrap as integers do")
     return _in(FLOAT32, inputs, op_type=op_type, outputs=outputs, **options)
 
 
-@decomposes(*_EXACT)
+@reforms(*_EXACT)
 def via_int32(*inputs: Term | None, op_type: str, outputs: Sequence[bool], **options: Any) -> Any:
     """cast(f(cast(x, int32))), for bool and narrower integers"""
     _require_wider(_INT32, _data(op_type, inputs))
@@ -116,51 +98,33 @@ def via_int32(*inputs: Term | None, op_type: str, outputs: Sequence[bool], **opt
     return _in(_INT32, inputs, op_type=op_type, outputs=outputs, **options)
 
 
-@decomposes(*_EXACT)
+@reforms(*_ORDERING, *_WRAPPING, *_ACCUMULATING, *_DIVIDING, "Equal", "NonZero", "OneHot", "Pad", "Trilu", "Where")
 def via_int64(*inputs: Term | None, op_type: str, outputs: Sequence[bool], **options: Any) -> Any:
     """cast(f(cast(x, int64))), for 32-bit integers, and for uint64 where only the bits matter"""
     data = _data(op_type, inputs)
     require(is_integer(data.dtype) and width(data) >= 32, "it is for integers of 32 bits or more")
-    if data.dtype != np.uint64 or not (op_type in _WRAPPING or _only_moves(op_type, options)):
+    if data.dtype != np.uint64 or op_type not in (*_MOVING, *_WRAPPING, *_ACCUMULATING):
         _require_wider(INT64, data)
-    require(options.get("reduction") != "mean", "the sum would not wrap")
     return _in(INT64, inputs, op_type=op_type, outputs=outputs, **options)
 
 
-@decomposes(*_MOVING, *_ORDERING)
+@reforms(*_ORDERING, "Pad")
 def via_float64(*inputs: Term | None, op_type: str, outputs: Sequence[bool], **options: Any) -> Any:
     """cast(f(cast(x, float64))), for 32-bit integers that are only moved or compared"""
     data = _data(op_type, inputs)
     require(is_integer(data.dtype) and width(data) == 32, "it is for 32-bit integers")
-    _require_no_arithmetic(op_type, options)
     return _in(FLOAT64, inputs, op_type=op_type, outputs=outputs, **options)
 
 
-def _up_to(bound: int) -> Callable[..., bool]:
-    return lambda *inputs: all(x is None or bool((abs(x.astype(FLOAT64)) <= bound).all()) for x in inputs)
+def _fit_float64(*inputs: Array | None) -> bool:
+    return all(x is None or bool((abs(x.astype(FLOAT64)) < 2**53).all()) for x in inputs)
 
 
-def _as_floats(carrier: DType, inputs: Inputs, op_type: str, **rest: Any) -> Any:
-    data, reach = _data(op_type, inputs), 2 ** (limits(carrier).nmant + 1)
-    require(is_integer(data.dtype), "it is for integers")
-    require(
-        op_type not in _WRAPPING or (data.dtype.kind == "i" and width(data) >= 32), "floats do not wrap as integers do"
-    )
-    known = [x for x in inputs if x is not None and x.dtype == data.dtype and x.constant]
-    require(all(always(x, lambda v: abs(v) <= reach) for x in known), f"{carrier.name} cannot hold its constants")
-    return _in(carrier, inputs, op_type=op_type, **rest)
-
-
-@decomposes(*_ORDERING, "Pad", "Equal", "Where", domain=Domain("its integers lie within ±2⁵³", _up_to(2**53)))
-def long_integers_in_float64(*inputs: Term | None, op_type: str, outputs: Sequence[bool], **options: Any) -> Any:
+@reforms(*_ORDERING, "Pad", domain=Domain("its integers lie within ±2⁵³", _fit_float64))
+def long_integers_via_float64(*inputs: Term | None, op_type: str, outputs: Sequence[bool], **options: Any) -> Any:
     """cast(f(cast(x, float64))), for 64-bit integers that are only moved or compared"""
-    return _as_floats(FLOAT64, inputs, op_type, outputs=outputs, **options)
-
-
-@decomposes(
-    *_ORDERING, "Pad", "Equal", "Where", "Abs", "Add", "CumSum", "Div", "MatMul", "Mul", "Neg", "ReduceSum", "Sub",
-    domain=Domain("its integers, the sums and products too, lie within ±2²⁴", _up_to(2**9)),
-)  # fmt: skip
-def small_integers_in_float32(*inputs: Term | None, op_type: str, outputs: Sequence[bool], **options: Any) -> Any:
-    """cast(f(cast(x, float32))), for targets that compute only in floats"""
-    return _as_floats(FLOAT32, inputs, op_type, outputs=outputs, **options)
+    data = _data(op_type, inputs)
+    require(is_integer(data.dtype) and width(data) == 64, "it is for 64-bit integers")
+    known = [x.value for x in inputs if x is not None and x.dtype == data.dtype and x.constant]
+    require(_fit_float64(*known), "float64 cannot hold its constants")
+    return _in(FLOAT64, inputs, op_type=op_type, outputs=outputs, **options)

@@ -10,19 +10,10 @@ from typing import Any
 import numpy as np
 
 from onnx_rewrite import decomposes, op, require
+from onnx_rewrite.dsl.rule import reforms
 from onnx_rewrite.dsl.term import Term, constant
-from onnx_rewrite.ir.types import (
-    is_float,
-    is_integer,
-)
-from onnx_rewrite.patterns._elementwise import (
-    always,
-    for_floats,
-    limits,
-    nan_in,
-    the_number,
-    within,
-)
+from onnx_rewrite.ir.types import is_float, is_integer
+from onnx_rewrite.patterns._elementwise import always, for_floats, limits, nan_in, the_number, within
 from onnx_rewrite.patterns._precision import is_half, widened
 from onnx_rewrite.patterns._shapes import is_static, reshape, same_shape
 
@@ -43,17 +34,21 @@ def in_pairs(*xs: Term, op_type: str) -> Term:
 
 
 @decomposes("Max", "Min")
-def extremum_by_where(a: Term, b: Term, *, op_type: str) -> Term:
+def extremum_by_where(*xs: Term, op_type: str) -> Term:
     """b where it is beyond a or is NaN, else a"""
-    a, b = (b, a) if a.constant else (a, b)
-    return op.Where(functools.reduce(operator.or_, nan_in(b), a < b if op_type == "Max" else b < a), b, a)
+
+    def pick(a: Term, b: Term) -> Term:
+        a, b = (b, a) if a.constant else (a, b)
+        return op.Where(functools.reduce(operator.or_, nan_in(b), a < b if op_type == "Max" else b < a), b, a)
+
+    return functools.reduce(pick, xs)
 
 
 @decomposes("Max", "Min")
-def extremum_by_negation(a: Term, b: Term, *, op_type: str) -> Term:
+def extremum_by_negation(*xs: Term, op_type: str) -> Term:
     """min(a, b) = -max(-a, -b), and the other way round"""
-    for_floats(a)
-    return -(op.Min if op_type == "Max" else op.Max)(-a, -b)
+    for_floats(xs[0])
+    return -(op.Min if op_type == "Max" else op.Max)(*(-x for x in xs))
 
 
 @decomposes("Max", "Min")
@@ -91,7 +86,7 @@ def max_by_relu(a: Term, b: Term) -> Term:
     return op.Relu(a - b) + b
 
 
-@decomposes("Max", "Min")
+@reforms("Max", "Min")
 def extremum_of_equal_shapes(a: Term, b: Term, *, op_type: str) -> Term:
     """f(a, b), with both broadcast beforehand"""
     require(not same_shape(a.shape, b.shape), "its inputs have one shape already")

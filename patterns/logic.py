@@ -9,28 +9,18 @@ import numpy as np
 
 from onnx_rewrite import decomposes, op, require
 from onnx_rewrite.dsl.term import Term
-from onnx_rewrite.ir.types import (
-    BOOL,
-    FLOAT32,
-    FLOAT64,
-    INT64,
-    is_float,
-    is_integer,
-)
-from onnx_rewrite.patterns._elementwise import (
-    FINITE,
-    always,
-    filled,
-    for_floats,
-    limits,
-    nan_in,
-    width,
-)
+from onnx_rewrite.ir.types import BOOL, FLOAT32, FLOAT64, INT64, is_float, is_integer
+from onnx_rewrite.patterns._elementwise import FINITE, always, filled, for_floats, limits, nan_in, width
 from onnx_rewrite.patterns._precision import cast
 
 
 def _number(x: Term) -> Term:
     return cast(x, FLOAT32)
+
+
+def _comparable(x: Term) -> Term:
+    """No op compares 8-bit floats."""
+    return _number(x) if x.dtype.itemsize == 1 else x
 
 
 @decomposes("Greater")
@@ -96,6 +86,7 @@ def equal_by_sub(a: Term, b: Term) -> Term:
 @decomposes("IsNaN")
 def is_nan(x: Term) -> Term:
     """not (x = x)"""
+    x = _comparable(x)
     return ~op.Equal(x, x)
 
 
@@ -110,6 +101,7 @@ def is_inf(x: Term, *, detect_negative: int, detect_positive: int) -> Term:
     """x is beyond the largest finite number"""
     if not detect_negative and not detect_positive:
         return filled(False, x, BOOL)
+    x = _comparable(x)
     return (abs(x) if detect_negative and detect_positive else x if detect_positive else -x) > float(
         limits(x.dtype).max
     )

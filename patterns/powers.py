@@ -7,21 +7,10 @@ import math
 import numpy as np
 
 from onnx_rewrite import decomposes, op, require
-from onnx_rewrite.dsl.rule import Domain
+from onnx_rewrite.dsl.rule import Domain, reforms
 from onnx_rewrite.dsl.term import Term, constant
-from onnx_rewrite.ir.types import (
-    FLOAT64,
-    INT64,
-    is_float,
-    is_integer,
-)
-from onnx_rewrite.patterns._elementwise import (
-    always,
-    filled,
-    for_floats,
-    stretched,
-    the_number,
-)
+from onnx_rewrite.ir.types import FLOAT32, FLOAT64, INT64, is_float, is_integer
+from onnx_rewrite.patterns._elementwise import always, filled, stretched, the_number
 from onnx_rewrite.patterns._precision import cast, holds_every, widened
 
 #: Each squaring doubles the rounding error so far.
@@ -39,6 +28,13 @@ def sqrt_by_pow(x: Term) -> Term:
 def sqrt_by_exp(x: Term) -> Term:
     """exp(log(x) / 2)"""
     return op.Exp(op.Log(x) * 0.5)
+
+
+def _for_exp(x: Term, y: Term) -> tuple[Term, Term]:
+    """Both in one dtype. Exp magnifies the rounding of its input, which is too much in 16 bits."""
+    require(is_float(x.dtype), "it is for floats")
+    dtype = FLOAT64 if FLOAT64 in (x.dtype, y.dtype) else FLOAT32
+    return cast(x, dtype), cast(y, dtype)
 
 
 def _product(x: Term, count: int) -> Term:
@@ -67,35 +63,32 @@ def pow_by_sqrt(x: Term, y: Term) -> Term:
 
 
 @decomposes("Pow")
-@widened
 def pow_of_constant(x: Term, y: Term) -> Term:
     """exp(y · log x), for a constant x"""
-    for_floats(x)
+    base, exponent = _for_exp(x, y)
     require(always(x, lambda v: (v > 0) & (v != 1) & (v < np.inf)), "its base must be a positive constant other than 1")
-    return op.Exp(cast(y, x.dtype) * op.Log(x))
+    return cast(op.Exp(exponent * op.Log(base)), x.dtype)
 
 
 @decomposes("Pow")
-@widened
 def pow_by_fraction(x: Term, y: Term) -> Term:
     """exp(y · log x), for a constant y that is not whole"""
-    for_floats(x)
+    base, exponent = _for_exp(x, y)
     require(always(y, lambda v: v % 1 > 0), "its exponent must be a constant that is not whole")
-    return op.Exp(op.Log(x) * cast(y, x.dtype))
+    return cast(op.Exp(exponent * op.Log(base)), x.dtype)
 
 
 @decomposes("Pow")
-@widened
 def pow_by_exp(x: Term, y: Term) -> Term:
     """exp(y · log |x|), with the sign and the special cases of a power"""
-    require(is_float(x.dtype) and x.dtype == y.dtype, "it is for floats of one dtype")
+    dtype, (x, y) = x.dtype, _for_exp(x, y)
     size = op.Exp(op.Where(abs(x) == 1, 0, y * op.Log(abs(x))))
     is_odd, is_fraction = y - op.Floor(y * 0.5) * 2 == 1, ~(op.Floor(y) == y)
     signed = op.Where(is_odd & (x + 1 / x < 0), -size, size)  # The reciprocal tells -0 from 0.
-    return op.Where(y == 0, 1, op.Where(is_fraction & (x < 0) & (x > -math.inf), math.nan, signed))
+    return cast(op.Where(y == 0, 1, op.Where(is_fraction & (x < 0) & (x > -math.inf), math.nan, signed)), dtype)
 
 
-@decomposes("Pow")
+@reforms("Pow")
 def pow_in_one_dtype(x: Term, y: Term) -> Term:
     """x ^ y, with both in a float dtype that holds them"""
     require(x.dtype != y.dtype or is_integer(x.dtype), "its inputs have one float dtype already")
@@ -105,7 +98,7 @@ def pow_in_one_dtype(x: Term, y: Term) -> Term:
     return cast(cast(x, dtype) ** cast(y, dtype), x.dtype)
 
 
-@decomposes(
+@reforms(
     "Pow", domain=Domain("the power is within ±2⁵³", lambda x, y: abs(x.astype(FLOAT64) ** y.astype(FLOAT64)) <= 2**53)
 )
 def pow_of_int64(x: Term, y: Term) -> Term:

@@ -6,15 +6,8 @@ from typing import Any
 
 from onnx_rewrite import decomposes, op, require
 from onnx_rewrite.dsl.term import Term, constant
-from onnx_rewrite.ir.types import (
-    BOOL,
-    FLOAT32,
-    dtype_of,
-)
-from onnx_rewrite.patterns._elementwise import (
-    always,
-    filled,
-)
+from onnx_rewrite.ir.types import BOOL, FLOAT32, dtype_of
+from onnx_rewrite.patterns._elementwise import always, filled
 from onnx_rewrite.patterns._precision import cast, is_half, widened
 from onnx_rewrite.patterns._shapes import is_static
 

@@ -10,18 +10,8 @@ import numpy as np
 from onnx_rewrite import decomposes, op, require
 from onnx_rewrite.dsl.rule import Domain
 from onnx_rewrite.dsl.term import Term
-from onnx_rewrite.ir.types import (
-    FLOAT64,
-    INT64,
-    DType,
-    is_float,
-    is_integer,
-)
-from onnx_rewrite.patterns._elementwise import (
-    always,
-    for_floats,
-    the_number,
-)
+from onnx_rewrite.ir.types import FLOAT64, INT64, DType, is_float, is_integer
+from onnx_rewrite.patterns._elementwise import always, for_floats, the_number
 from onnx_rewrite.patterns._precision import cast
 
 

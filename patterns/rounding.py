@@ -6,13 +6,8 @@ import numpy as np
 
 from onnx_rewrite import decomposes, op
 from onnx_rewrite.dsl.term import Term
-from onnx_rewrite.ir.types import (
-    FLOAT64,
-    INT64,
-)
-from onnx_rewrite.patterns._elementwise import (
-    limits,
-)
+from onnx_rewrite.ir.types import FLOAT64, INT64
+from onnx_rewrite.patterns._elementwise import limits
 from onnx_rewrite.patterns._precision import cast
 
 

@@ -6,11 +6,7 @@ import math
 
 from onnx_rewrite import decomposes, op
 from onnx_rewrite.dsl.term import Term
-from onnx_rewrite.patterns._elementwise import (
-    for_floats,
-    polynomial,
-    within,
-)
+from onnx_rewrite.patterns._elementwise import for_floats, polynomial, within
 from onnx_rewrite.patterns._precision import widened
 
 #: From here on x² ± 1 rounds to x², even in float64.

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
+from onnx import helper
 
 from onnx_rewrite.generators.dimensions import Shape
 from onnx_rewrite.generators.draft import FLOATS, Draft
@@ -22,12 +23,20 @@ _SLOPES = (2.0, 0.5, -0.5, 1.0, 0.1, 1.5, 0.0, -2.0, 3.0, 0.25)
 
 @generates(
     "Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "BitwiseNot", "Ceil", "Cos", "Cosh", "Exp", "Expm1",
-    "Floor", "HardSwish", "Identity", "IsNaN", "Log", "Log1p", "Mish", "Neg", "Not", "Reciprocal", "Relu", "Round",
+    "Floor", "HardSwish", "IsNaN", "Log", "Log1p", "Mish", "Neg", "Not", "Reciprocal", "Relu", "Round",
     "Sigmoid", "Sign", "Sin", "Sinh", "Softplus", "Softsign", "Sqrt", "Tan", "Tanh",
 )  # fmt: skip
 @generates("Erf", dtypes=FLOATS)
 def unary(node: Draft) -> None:
     node.tensor(node.shape(), fix=None if node.chance(0.25) else _INTO_DOMAIN.get(node.op_type))
+
+
+@generates("Identity")
+def identity(node: Draft) -> None:
+    rank = node.tensor(node.shape()).ndim
+    # A graph's output needs a node of its own, so a lone Identity could never be replaced.
+    node.after.append(helper.make_node("Identity", ["y"], ["copy"]))
+    node.results, node.declared["copy"] = ["copy"], (node.dtype, rank)
 
 
 @generates("Elu", "HardSigmoid", "LeakyRelu", "Selu", "Swish", "ThresholdedRelu")
