@@ -40,10 +40,10 @@ def _gemm(gain: Array, shift: Array, x: Term, w: Term, b: Term | None = None, *,
 
 def _per_channel(term: Term, y: Term) -> Array:
     """A constant that broadcasts to y and varies along its channels alone, as a vector."""
-    dims = [1] * (y.rank - term.rank) + list(term.shape)
+    values, dims = _wide(term), [1] * (y.rank - term.rank) + list(term.shape)
     require(len(dims) == y.rank and dims[0] == 1 and set(dims[2:]) <= {1}, "it is not one number a channel")
     require(dims[1] in (1, y.shape[1]), "it adds channels")
-    return np.broadcast_to(_wide(term).ravel(), y.shape[1])
+    return np.broadcast_to(values.ravel(), y.shape[1])
 
 
 def _absorbing(layer: str, name: str, absorb: Absorber) -> tuple[Rewrite, Rewrite, Rewrite]:

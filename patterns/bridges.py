@@ -12,7 +12,7 @@ from onnx_rewrite.analysis.evaluation import LAYOUT
 from onnx_rewrite.analysis.shape_values import sizes_in
 from onnx_rewrite.dsl.dim import same_size, size_of
 from onnx_rewrite.dsl.literals import as_term
-from onnx_rewrite.dsl.term import Term, calls_behind
+from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.ir.types import INT64, dtype_of
 from onnx_rewrite.patterns._precision import cast
 from onnx_rewrite.patterns._shapes import is_static
@@ -24,21 +24,20 @@ _KEEP_WHOLE = _KEEP_BITS | {"Add", "Sub", "Neg", "Clip", "MatMul", "ReduceSum", 
 
 def _is_made_of(x: Term, ops: frozenset[str], kinds: str, is_allowed: Any) -> bool:
     """Whether x comes, by these ops alone, from constants that are allowed and Casts of these kinds of dtype."""
-    sources: list[Any] = []
-
-    def is_source(term: Term) -> bool:
-        if term.dtype == x.dtype and (term.constant or term.producer is None or term.producer.op not in ops):
-            sources.append(term)
-            return True
-        return term.dtype != x.dtype
-
-    calls_behind([x], is_source)
-    return all(
-        is_allowed(term.value).all()
-        if term.constant
-        else term.producer is not None and term.producer.op == "Cast" and term.producer.inputs[0].dtype.kind in kinds
-        for term in sources
-    )
+    pending, seen = [x], {x}
+    while pending:
+        term = pending.pop()
+        call: Any = term.producer
+        if term.constant:
+            fits = is_allowed(term.value).all()
+        elif call is not None and call.op == "Cast":
+            fits = call.inputs[0].dtype.kind in kinds
+        elif fits := call is not None and call.op in ops:
+            pending += (new := {other for other in call.inputs if other is not None and other.dtype == x.dtype} - seen)
+            seen |= new
+        if not fits:
+            return False
+    return True
 
 
 _FITS = Domain("the values fit in the integer dtype between the Casts", lambda x, **_: ((x >= 0) & (x < 100)).all())

@@ -54,7 +54,8 @@ def _normalized(name: str, x: Term, axes: Term, epsilon: Term) -> Term:
     require(x.dtype != np.float64, "the single op would compute in float32")
     require(epsilon.value is not None and epsilon.value.size == 1 and epsilon.rank <= x.rank, "ε is no constant number")
     require(epsilon.value.item() >= 0 and is_static(*x.shape[chosen[0] :]), "the normalised sizes are not known")
-    return op[name](x, np.ones(x.shape[chosen[0] :]), axis=chosen[0] - x.rank, epsilon=epsilon.value.item())
+    ones = np.ones(x.shape[chosen[0] :], x.dtype)
+    return op[name](x, ones, axis=chosen[0] - x.rank, epsilon=epsilon.value.item())
 
 
 def _standardized(x: Term, axes: Term, epsilon: Term, square: Any) -> Term:

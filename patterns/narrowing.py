@@ -7,17 +7,21 @@ from typing import Any
 
 import numpy as np
 
-from onnx_rewrite import Domain, decomposes, op, require
+from onnx_rewrite import Domain, op, require
+from onnx_rewrite.dsl.rule import reforms
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.ir.types import DType, tensor_name
 from onnx_rewrite.opsets.schemas import paired, schema_of
 from onnx_rewrite.patterns._precision import cast
 
-_ANY_DTYPE = """Abs Add ArgMax ArgMin Clip Concat CumSum Div Equal Expand Flatten Gather GatherElements Greater
-GreaterOrEqual Identity Less LessOrEqual MatMul Max Min Mul Neg Pad ReduceMax ReduceMin ReduceSum Relu Reshape ScatterND
-Sign Slice Split Squeeze Sub Tile Transpose Unsqueeze Where""".split()  # noqa: SIM905
-_FLOAT_ONLY = """AveragePool Atan Ceil Conv Cos Erf Exp Floor Gemm Log MaxPool Pow Reciprocal ReduceMean Sigmoid Sin Softmax
-Sqrt Tanh""".split()  # noqa: SIM905
+_ANY_DTYPE = """
+Abs Add ArgMax ArgMin Clip Concat CumSum Div Equal Expand Flatten Gather GatherElements Greater GreaterOrEqual
+Identity Less LessOrEqual MatMul Max Min Mul Neg Pad ReduceMax ReduceMin ReduceSum Relu Reshape ScatterND Sign Slice
+Split Squeeze Sub Tile Transpose Unsqueeze Where
+"""
+_FLOAT_ONLY = """
+AveragePool Atan Ceil Conv Cos Erf Exp Floor Gemm Log MaxPool Pow Reciprocal ReduceMean Sigmoid Sin Softmax Sqrt Tanh
+"""
 
 
 def _within(limit: float, least: float = 0) -> Callable[..., bool]:
@@ -44,27 +48,27 @@ def _narrowed(
     for x in (x for x in chosen if x.constant):
         with np.errstate(all="ignore"):
             there = x.value.astype(narrow)
-        fits = np.isinf(there) == np.isinf(x.value) if x.dtype.kind == "f" else there.astype(x.dtype) == x.value
+            fits = np.isinf(there) == np.isinf(x.value) if x.dtype.kind == "f" else there.astype(x.dtype) == x.value
         require(fits.all(), f"a constant does not fit in {narrow.name}")
     results = op[name](*(cast(x, narrow) if x in chosen else x for x in inputs), outputs=count, **attributes)
     return tuple(cast(y, wide.dtype) for y, wide in zip(results, op[name](*inputs, outputs=count, **attributes)))
 
 
-@decomposes(*_ANY_DTYPE, "Mod", "Range", domain=Domain("the 64-bit integers fit in 32 bits", _within(2**10)))
+@reforms(*_ANY_DTYPE.split(), "Mod", "Range", domain=Domain("the 64-bit integers fit in 32 bits", _within(2**10)))
 def in_int32(*inputs: Any, op_type: str, outputs: Sequence[bool], **attributes: Any) -> tuple[Term, ...]:
     """The op on int32 in place of int64."""
     return _narrowed(op_type, inputs, len(outputs), attributes, lambda dtype: dtype == np.int64, np.int32)
 
 
-@decomposes(*_ANY_DTYPE, domain=Domain("the integers are below 2^24, and none overflows its dtype", _within(5)))
+@reforms(*_ANY_DTYPE.split(), domain=Domain("the integers are below 2^24, and none overflows its dtype", _within(5)))
 def integers_in_float32(*inputs: Any, op_type: str, outputs: Sequence[bool], **attributes: Any) -> tuple[Term, ...]:
     """The op on float32 in place of signed integers."""
     return _narrowed(op_type, inputs, len(outputs), attributes, lambda dtype: dtype.kind == "i", np.float32)
 
 
-@decomposes(
-    *_ANY_DTYPE,
-    *_FLOAT_ONLY,
+@reforms(
+    *_ANY_DTYPE.split(),
+    *_FLOAT_ONLY.split(),
     domain=Domain("the range and precision of float32 are enough for the float64 values", _within(8, 1e-3)),
     error=1e-4,
 )

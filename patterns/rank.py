@@ -7,15 +7,18 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from onnx_rewrite import decomposes, op, require
+from onnx_rewrite import op, require
 from onnx_rewrite.analysis.shapes import BROADCASTING_OPS, REDUCTIONS
 from onnx_rewrite.dsl.dim import same_size
+from onnx_rewrite.dsl.rule import reforms
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.patterns._shapes import ints, part, reduced_axes, reshape, same_shape, transpose
 
-_UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast Ceil Celu Clip Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid
-HardSwish Identity IsInf IsNaN LeakyRelu Log Mish Neg Not PRelu Reciprocal Relu Round Selu Sigmoid Sign Sin Sinh Softplus
-Softsign Sqrt Tan Tanh"""
+_UNARY = """
+Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast Ceil Celu Clip Cos Cosh Elu Erf Exp Floor Gelu HardSigmoid
+HardSwish Identity IsInf IsNaN LeakyRelu Log Mish Neg Not PRelu Reciprocal Relu Round Selu Sigmoid Sign Sin Sinh
+Softplus Softsign Sqrt Tan Tanh
+"""
 _FEWEST = "it has as few axes as it can"
 
 
@@ -48,7 +51,7 @@ def _along(x: Term, axis: int, step: Callable[[Term], Term]) -> Term:
     return reshape(y, [*x.shape[:axis], y.shape[1], *x.shape[axis:][1:]])
 
 
-@decomposes(*_UNARY.split(), *sorted(BROADCASTING_OPS))
+@reforms(*_UNARY.split(), *sorted(BROADCASTING_OPS))
 def elementwise_on_merged_axes(*operands: Term | None, op_type: str, **attributes: Any) -> Term:
     """Neighbouring axes along which the same operands broadcast, as one."""
     dims = op[op_type](*operands, **attributes).shape
@@ -59,7 +62,7 @@ def elementwise_on_merged_axes(*operands: Term | None, op_type: str, **attribute
     return reshape(op[op_type](*merged, **attributes), dims)
 
 
-@decomposes(*sorted(BROADCASTING_OPS))
+@reforms(*sorted(BROADCASTING_OPS))
 def elementwise_on_one_axis(*operands: Term, op_type: str, **attributes: Any) -> Term:
     """Each operand expanded in full, and then flat."""
     dims = op[op_type](*operands, **attributes).shape
@@ -68,7 +71,7 @@ def elementwise_on_one_axis(*operands: Term, op_type: str, **attributes: Any) ->
     return reshape(op[op_type](*(reshape(x, [math.prod(dims)]) if x.rank else x for x in full), **attributes), dims)
 
 
-@decomposes("Expand")
+@reforms("Expand")
 def expand_axis_by_axis(x: Term, shape: Term) -> Term:
     """One Expand of three axes for each axis that grows."""
     dims = op.Expand(x, shape).shape
@@ -79,7 +82,7 @@ def expand_axis_by_axis(x: Term, shape: Term) -> Term:
     return x
 
 
-@decomposes("Transpose")
+@reforms("Transpose")
 def transpose_on_merged_axes(x: Term, *, perm: list[int] | None) -> Term:
     """Axes that stay neighbours, as one."""
     order = [axis for axis in perm or range(x.rank)[::-1] if not same_size(x.shape[axis], 1)]
@@ -91,7 +94,7 @@ def transpose_on_merged_axes(x: Term, *, perm: list[int] | None) -> Term:
     return reshape(merged, op.Transpose(x, perm=perm).shape)
 
 
-@decomposes("Transpose")
+@reforms("Transpose")
 def transpose_by_rotations(x: Term, *, perm: list[int] | None) -> Term:
     """Each axis in turn moved behind the others, by a Transpose of three axes."""
     require(x.rank > 3, _FEWEST)
@@ -104,7 +107,7 @@ def transpose_by_rotations(x: Term, *, perm: list[int] | None) -> Term:
     return x
 
 
-@decomposes(*sorted(REDUCTIONS))
+@reforms(*sorted(REDUCTIONS))
 def reduce_on_merged_axes(x: Term, axes: Term | None = None, *, op_type: str, **options: Any) -> Term:
     """Neighbouring axes that are all reduced, or all kept, as one."""
     chosen = reduced_axes(x, axes, options["noop_with_empty_axes"])
@@ -114,19 +117,19 @@ def reduce_on_merged_axes(x: Term, axes: Term | None = None, *, op_type: str, **
     return reshape(y, op[op_type](x, axes, **options).shape)
 
 
-@decomposes("Softmax", "LogSoftmax", "Hardmax", "ArgMax", "ArgMin")
+@reforms("Softmax", "LogSoftmax", "Hardmax", "ArgMax", "ArgMin")
 def one_axis_of_three(x: Term, *, op_type: str, axis: int, **options: Any) -> Term:
     """The axes before `axis` as one, and those after it as one."""
     return reshape(op[op_type](_around(x, axis), axis=1, **options), op[op_type](x, axis=axis, **options).shape)
 
 
-@decomposes("Concat")
+@reforms("Concat")
 def concat_on_three_axes(*parts: Term, axis: int) -> Term:
     """The axes before `axis` as one, and those after it as one."""
     return reshape(op.Concat(*(_around(x, axis) for x in parts), axis=1), op.Concat(*parts, axis=axis).shape)
 
 
-@decomposes("Gather")
+@reforms("Gather")
 def gather_on_three_axes(x: Term, indices: Term, *, axis: int) -> Term:
     """The axes before `axis` as one, those after it as one, and the indices flat."""
     require(x.rank > 3 or (indices.rank > 1 and x.rank + indices.rank > 4), _FEWEST)
@@ -135,7 +138,7 @@ def gather_on_three_axes(x: Term, indices: Term, *, axis: int) -> Term:
     return reshape(y, op.Gather(x, indices, axis=axis).shape)
 
 
-@decomposes("Slice")
+@reforms("Slice")
 def slice_on_three_axes(x: Term, starts: Term, ends: Term, axes: Term | None = None, steps: Term | None = None) -> Term:
     """One Slice of three axes for each axis that is cut."""
     firsts, lasts = ints(starts, "starts"), ints(ends, "ends")
@@ -145,7 +148,7 @@ def slice_on_three_axes(x: Term, starts: Term, ends: Term, axes: Term | None = N
     return x
 
 
-@decomposes("Pad")
+@reforms("Pad")
 def pad_on_three_axes(x: Term, pads: Term, value: Term | None = None, axes: Term | None = None, *, mode: str) -> Term:
     """One Pad of three axes for each axis that is padded."""
     require(x.rank > 3, _FEWEST)
@@ -156,7 +159,7 @@ def pad_on_three_axes(x: Term, pads: Term, value: Term | None = None, axes: Term
     return x
 
 
-@decomposes("MatMul")
+@reforms("MatMul")
 def matmul_on_merged_batches(a: Term, b: Term) -> Term:
     """Neighbouring batch axes along which the same operands broadcast, as one."""
     require(a.rank > 1 and b.rank > 1, "an operand is a vector")

@@ -269,12 +269,16 @@ def split(x: Term, lengths: Term | None = None, *, axis: int, num_outputs: int |
     return [_replaced(dims, axis, part) for part in [*[chunk] * (count - 1), size - chunk * (count - 1)]]
 
 
-_SAME = """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast CastLike Ceil Celu Clip Cos Cosh CumSum DequantizeLinear
-Dropout Elu Erf Exp Floor Gelu GroupNormalization HardSigmoid HardSwish Hardmax Identity InstanceNormalization IsInf
-IsNaN LeakyRelu Log LogSoftmax MeanVarianceNormalization Mish Neg Not PRelu QuantizeLinear Reciprocal Relu Round
-ScatterElements ScatterND Selu Sigmoid Sign Sin Sinh Softmax Softplus Softsign Sqrt Tan Tanh Trilu"""
-_BROADCASTING = """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual
-Max Mean Min Mod Mul Or Pow Sub Sum Where Xor"""
+_SAME = """
+Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast CastLike Ceil Celu Clip Cos Cosh CumSum DequantizeLinear Dropout
+Elu Erf Exp Floor Gelu GroupNormalization HardSigmoid HardSwish Hardmax Identity InstanceNormalization IsInf IsNaN
+LeakyRelu Log LogSoftmax MeanVarianceNormalization Mish Neg Not PRelu QuantizeLinear Reciprocal Relu Round
+ScatterElements ScatterND Selu Sigmoid Sign Sin Sinh Softmax Softplus Softsign Sqrt Tan Tanh Trilu
+"""
+_BROADCASTING = """
+Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater GreaterOrEqual Less LessOrEqual Max Mean Min Mod
+Mul Or Pow Sub Sum Where Xor
+"""
 _REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
 BROADCASTING_OPS = frozenset(_BROADCASTING.split())
 REDUCTIONS = frozenset(f"Reduce{name}" for name in _REDUCTIONS.split())

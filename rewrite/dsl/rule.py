@@ -120,6 +120,8 @@ class Decomposition(Rule):
     ops: tuple[str, ...]
     #: Set for a rule that only explains why its ops cannot be built.
     refusal: str | None = None
+    #: Whether its result is the same op in another form, and so of no use where the op itself is refused.
+    keeps_op: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -240,6 +242,11 @@ def decomposes(
         caller = traceback.extract_stack(limit=2)[0]
         raise RuleError(f'{caller.filename}:{caller.lineno}: name the op, as in @decomposes("ReduceL2")')
     return lambda function: Decomposition(function, _domain(domain), error, reference, ops=ops)
+
+
+def reforms(*ops: str, domain: Domain | str | None = None, error: float = 0.0) -> Callable[[Function], Decomposition]:
+    """`decomposes` for a built-in rule that gives the same op in another form, dtype or rank."""
+    return lambda function: Decomposition(function, _domain(domain), error, ops=ops, keeps_op=True)
 
 
 def refuses(ops: str | Sequence[str], reason: str) -> Decomposition:

@@ -33,7 +33,7 @@ MOST_SEARCHES = 3000
 #: Why a rule that only changes the form of an op is of no use where the op itself is refused. Not worth reporting.
 _SAME_OP = "it needs the same op"
 #: Old opsets have these under another name, which the target may list.
-_RENAMED = ("Resize", "ScatterElements")
+_OLD_NAMES = {"Resize": "Upsample", "ScatterElements": "Scatter"}
 #: Ways to give a value a second name, for a graph output that would otherwise be no node's own.
 _COPIES: Sequence[Callable[[Term], Term]] = (
     op.Identity,
@@ -145,7 +145,12 @@ class Planner:
         return ()
 
     def rules_for(self, call: Call) -> Sequence[Decomposition]:
-        return () if isinstance(call, Unreadable) else self.library.decompositions(call.op)
+        rules = () if isinstance(call, Unreadable) else self.library.decompositions(call.op)
+        return rules if self._lists_some_form(call.op) else [rule for rule in rules if not rule.keeps_op]
+
+    def _lists_some_form(self, name: str) -> bool:
+        old_name = _OLD_NAMES.get(name, name) if self.opset < 11 else name
+        return self.target.lists(name, PINNED_OPSET) or self.target.lists(old_name, self.opset) or "::" in name
 
     def _cover(self, terms: Iterable[Term | None], since: int, place: Callable[[Call], Route]) -> Route:
         """Work back from the terms, so that what a route turns out not to read costs nothing."""
@@ -258,8 +263,7 @@ class Planner:
             return term.call is None or term.call.serial < since or is_literal(term)
 
         calls = calls_behind(results, is_outside)
-        if not self.target.lists(call.op, PINNED_OPSET) and any(other.op == call.op for other in calls):
-            require(self.opset < 11 and call.op in _RENAMED, _SAME_OP)
+        require(self._lists_some_form(call.op) or all(other.op != call.op for other in calls), _SAME_OP)
         return _Candidate(rule, results, since, self._declared(rule, call)._replace(time=sum(map(running_time, calls))))
 
     def _declared(self, rule: Rule, call: Call) -> Cost:
