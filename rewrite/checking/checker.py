@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 
+from onnx_rewrite import proofs
 from onnx_rewrite.checking.nodes import node_subjects
-from onnx_rewrite.checking.patterns import pattern_subject
+from onnx_rewrite.checking.patterns import Spellings
 from onnx_rewrite.checking.printing import counterexample
 from onnx_rewrite.checking.result import Result
-from onnx_rewrite.checking.search import Tally, search
+from onnx_rewrite.checking.search import Budget, Tally, search
 from onnx_rewrite.checking.shrinking import shrink
 from onnx_rewrite.checking.trial import Subject, Trial, Undrawable, attempt, try_on
 from onnx_rewrite.dsl.rule import Decomposition, Rewrite, Rule
 from onnx_rewrite.text import counted
 
-QUICK, DEEP = 100, 800
+QUICK, DEEP = Budget(examples=60, work=1200), Budget(examples=480, work=9600)
 #: A rule that was judged on fewer examples is untested.
 FEWEST = 15
 
@@ -23,66 +24,90 @@ FEWEST = 15
 def check(rule: Rule, *, deep: bool = False, seed: int = 0, prove: bool = True) -> Result:
     if isinstance(rule, Decomposition) and rule.refusal:
         return Result(rule.name, "no route", rule.refusal)
-    subjects = subjects_of(rule)
-    quota = (DEEP if deep else QUICK) // min(len(subjects), 2)
-    results = [_tested(rule, subject, quota, seed) for subject in subjects]
-    if worst := [result for result in results if result.failed] or [result for result in results if result.warns]:
-        return worst[0]
+    results = []
+    for subject, budget in budgeted_subjects(rule, DEEP if deep else QUICK):
+        results.append(_tested(rule, subject, budget, seed))
+        if results[-1].failed:
+            return results[-1]
+    if doubt := next((result for result in results if result.warns), None):
+        return doubt
     examples = sum(result.examples for result in results)
-    result = Result(rule.name, "passed", counted(examples, "example"), examples=examples)
-    return _proved(rule, result) if prove else result
+    untried = "; its domain has no `holds`, so it was tested outside it too" * _is_unbounded(rule)
+    result = Result(rule.name, "passed", counted(examples, "example") + untried, examples=examples)
+    return _with_proof(rule, result) if prove else result
 
 
-def subjects_of(rule: Rule) -> list[Subject]:
-    if isinstance(rule, Rewrite):
-        return [pattern_subject(rule)]
-    assert isinstance(rule, Decomposition)
-    return node_subjects(rule)
+def budgeted_subjects(rule: Rule, budget: Budget) -> list[tuple[Subject, Budget]]:
+    """The ops of one rule share its budget."""
+    assert isinstance(rule, Rewrite | Decomposition)
+    subjects = [Spellings(rule)] if isinstance(rule, Rewrite) else node_subjects(rule)
+    share = Budget(max(budget.examples // len(subjects), budget.examples // 4), budget.work // len(subjects))
+    return [(subject, share) for subject in subjects]
 
 
-def _tested(rule: Rule, subject: Subject, quota: int, seed: int) -> Result:
-    tally = search(lambda tape: attempt(rule, subject, tape), subject.tape_length, quota, f"{seed} {subject.name}")
-    if tally.failures:
-        detail = counterexample(_smallest(rule, subject, tally.failures[0]))
-        if rule.domain and not rule.domain.holds:
-            return Result(rule.name, "unconfirmed", "its domain has no `holds`, and it differs here", detail)
-        return Result(rule.name, "wrong", f"counterexample at seed {seed}", detail, tally.agreed)
-    if tally.agreed >= FEWEST:
-        return Result(rule.name, "passed", "", examples=tally.agreed)
-    return _too_few(rule, subject, tally)
+def _is_unbounded(rule: Rule) -> bool:
+    """Whether it has a domain in words alone, so that nothing says which examples count."""
+    return rule.domain is not None and rule.domain.holds is None
+
+
+def _tested(rule: Rule, subject: Subject, budget: Budget, seed: int) -> Result:
+    def trial(tape: bytes) -> Trial:
+        return attempt(rule, subject, tape)
+
+    tally = search(trial, subject.tape_length, budget, f"{seed} {subject.name}", not _is_unbounded(rule))
+    if not tally.failures:
+        return (
+            Result(rule.name, "passed", "", examples=tally.agreed)
+            if tally.agreed >= FEWEST
+            else _too_few(rule, subject, tally)
+        )
+    detail = counterexample(_smallest(rule, subject, tally.failures[0]), subject)
+    if _is_unbounded(rule) and tally.agreed >= FEWEST:
+        share = f"{len(tally.failures)} of {counted(len(tally.judged), 'example')}"
+        summary = f"it differs on {share}, and only a domain with `holds` can say that those are outside it"
+        return Result(rule.name, "unconfirmed", summary, detail, tally.agreed)
+    return Result(rule.name, "wrong", f"counterexample at seed {seed}", detail, tally.agreed)
 
 
 def _smallest(rule: Rule, subject: Subject, tape: bytes) -> Trial:
-    known: dict[bytes, bool] = {}
+    trials: dict[bytes, Trial] = {}
+    failing = [attempt(rule, subject, tape)]
 
     def fails(tape: bytes) -> bool:
         try:
             example = subject.draw(tape)
         except Undrawable:
             return False
-        key = b"".join([example.model.SerializeToString(), *(x.tobytes() for x in example.feeds.values())])
-        if key not in known:
-            known[key] = try_on(rule, subject, example).outcome == "differs"
-        return known[key]
+        key = b"".join(
+            [example.model.SerializeToString(), *(repr(x.shape).encode() + x.tobytes() for x in example.feeds.values())]
+        )
+        if key not in trials:
+            trials[key] = try_on(rule, subject, example)
+        if trials[key].outcome == "differs":
+            failing.append(trials[key])
+        return trials[key].outcome == "differs"
 
-    return attempt(rule, subject, shrink(tape, fails))
+    shrink(tape, fails)
+    return failing[-1]
 
 
 def _too_few(rule: Rule, subject: Subject, tally: Tally) -> Result:
-    summary = f"{tally.agreed} of {counted(tally.drawn, 'example')} of {subject.name} could be judged"
-    if tally.unjudged.total() >= FEWEST and not rule.domain:
-        return Result(rule.name, "no oracle", summary, _commonest(tally.unjudged), tally.agreed)
-    return Result(rule.name, "untested", summary, _commonest(tally.asides + tally.unjudged), tally.agreed)
+    if tally.unjudged.total() >= FEWEST:
+        advice = "; give it `reference=`, a NumPy function" * ("::" in subject.name and not rule.reference)
+        summary = f"nothing can say what {subject.name} should give{advice}"
+        return Result(rule.name, "no oracle", summary, _commonest(tally.unjudged, 1), tally.agreed)
+    summary = f"it applied to {tally.agreed} of {counted(tally.drawn, 'example')} of {subject.name}"
+    return Result(rule.name, "untested", summary, _commonest(tally.asides + tally.unjudged, 3), tally.agreed)
 
 
-def _commonest(reasons: Counter[str]) -> str:
-    return "\n".join(f"{counted(count, 'time')}: {reason}" for reason, count in reasons.most_common(3))
+def _commonest(reasons: Counter[str], most: int) -> str:
+    return "\n".join(f"{counted(count, 'time')}: {reason}" for reason, count in reasons.most_common(most))
 
 
-def _proved(rule: Rule, result: Result) -> Result:
-    try:
-        from onnx_rewrite.proofs import prove
-    except ImportError:
-        return result
-    proof = prove(rule)
-    return replace(result, summary=f"{result.summary}; {proof.status}", proof=proof.status)
+def _with_proof(rule: Rule, result: Result) -> Result:
+    proof = proofs.prove(rule)
+    if proof.status == "refuted":
+        detail = proof.counterexample or proof.detail
+        return Result(rule.name, "wrong", "refuted by a counterexample", detail, result.examples, proof.status)
+    found = f"proved {proof.detail}" if proof.status == "proved" else f"tested only: {proof.detail}"
+    return replace(result, summary=f"{result.summary}; {found}", proof=proof.status)

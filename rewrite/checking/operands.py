@@ -111,11 +111,3 @@ def run(node: onnx.NodeProto, inputs: Sequence[Value | None]) -> list[Array]:
     ):
         raise Undrawable("its results are not small tensors")
     return results
-
-
-def is_valid(model: onnx.ModelProto) -> bool:
-    try:
-        onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
-    except onnx.shape_inference.InferenceError:
-        return False
-    return True

@@ -16,32 +16,61 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from onnx_rewrite.checking.domains import holds
-from onnx_rewrite.checking.operands import Value, draft_for, is_valid, literal, run
+from onnx_rewrite.backends import BackendError, departures, onnxruntime
+from onnx_rewrite.checking.assembly import assembled
+from onnx_rewrite.checking.calling import holds
+from onnx_rewrite.checking.operands import Value, draft_for, literal, run
 from onnx_rewrite.checking.trial import Subject, Undrawable
 from onnx_rewrite.dsl.builder import REST
 from onnx_rewrite.dsl.pattern import Variable
 from onnx_rewrite.dsl.rule import Rewrite
 from onnx_rewrite.dsl.term import Call, Term
 from onnx_rewrite.generators import Draft, Example
-from onnx_rewrite.generators.example import code_of
 from onnx_rewrite.generators.tape import Tape
 from onnx_rewrite.ir import attributes
-from onnx_rewrite.opsets.schemas import newest_opset, schema_of
+from onnx_rewrite.opsets.schemas import schema_of
 from onnx_rewrite.oracle.traits import ELEMENTWISE
 
 #: A tape has bytes for the model as a whole, then for each node. Every node's draft starts with the shared ones,
 #: which choose the dtype and the kind of values.
-_SHARED, _WHOLE, _NODE = 5, 48, 48
+_SHARED, _LAYOUT, _WHOLE, _NODE = 5, 24, 48, 48
 _TRIES = 6
 
 
-def pattern_subject(rule: Rewrite) -> Subject:
-    numbers = tuple(dict.fromkeys([0.0, 1.0, *_numbers_in(inspect.unwrap(rule.function).__code__)]))
-    length = _WHOLE + _NODE * len(rule.pattern.calls)
-    return Subject(
-        "its pattern", lambda tape: _Spelling(rule, tape, numbers).example(), length, lambda e: _inside(rule, e)
-    )
+class Spellings(Subject):
+    name = "its pattern"
+
+    def __init__(self, rule: Rewrite) -> None:
+        self._rule = rule
+        self._numbers = tuple(dict.fromkeys([0.0, 1.0, *_numbers_in(inspect.unwrap(rule.function).__code__)]))
+        self.tape_length = _WHOLE + _NODE * len(rule.pattern.calls)
+
+    def draw(self, tape: bytes) -> Example:
+        return _Spelling(self._rule, tape, self._numbers).example()
+
+    def is_valid(self, example: Example) -> bool:
+        """NumPy broadcasts what an op would refuse, so ONNX Runtime must not refuse the model either."""
+        try:
+            if not departures.known(example.model, example.feeds):
+                onnxruntime.session(example.model)(example.feeds)
+        except BackendError as error:
+            return error.unsupported
+        return True
+
+    def inside(self, example: Example) -> Any:
+        graph, calls = example.model.graph, self._rule.pattern.calls
+        values = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer} | example.feeds
+        bound: dict[str, Any] = {name: values.get(name) for name in self._rule.pattern.variables}
+        for call, node in zip(calls, graph.node):
+            schema = schema_of(call.op)
+            given = (schema.defaults if schema else {}) | {a.name: attributes.from_proto(a) for a in node.attribute}
+            for name, value in given.items():
+                if isinstance(asked := call.attributes.get(name), Variable):
+                    bound[asked.variable] = value
+                elif REST in call.attributes and asked is None:
+                    bound[name] = value
+        mask = holds(self._rule, [], bound)
+        return mask if all(call.op in ELEMENTWISE for call in calls) else mask.all()
 
 
 def _numbers_in(code: CodeType) -> Iterator[float]:
@@ -54,35 +83,16 @@ def _numbers_in(code: CodeType) -> Iterator[float]:
                 yield float(item)
 
 
-def _inside(rule: Rewrite, example: Example) -> Any:
-    if rule.domain is None or rule.domain.holds is None:
-        return True
-    graph, calls = example.model.graph, rule.pattern.calls
-    values = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer} | example.feeds
-    bound: dict[str, Any] = {name: values.get(name) for name in rule.pattern.variables}
-    for call, node in zip(calls, graph.node):
-        schema = schema_of(call.op)
-        given = (schema.defaults if schema else {}) | {a.name: attributes.from_proto(a) for a in node.attribute}
-        for name, value in given.items():
-            if isinstance(asked := call.attributes.get(name), Variable):
-                bound[asked.variable] = value
-            elif REST in call.attributes and asked is None:
-                bound[name] = value
-    mask = holds(rule, [], bound)
-    return mask if all(call.op in ELEMENTWISE for call in calls) else mask.all()
-
-
 class _Spelling(Tape):
     """One model of the pattern. A variable's value has the variable's name."""
 
     def __init__(self, rule: Rewrite, tape: bytes, numbers: tuple[float, ...]) -> None:
-        super().__init__(tape[_SHARED:_WHOLE])
+        super().__init__(tape[_LAYOUT:_WHOLE])
+        self._layout, self._has_domain = Tape(tape[_SHARED:_LAYOUT]), rule.domain is not None
         self._pattern, self._numbers = rule.pattern, numbers
         starts = range(_WHOLE, len(tape), _NODE)
         self._shared = tape[:_SHARED]
         self._tapes = {call: tape[start : start + _NODE] for call, start in zip(self._pattern.calls, starts)}
-        self._constants = self.weighted({"parameters": 5, "all but first": 10, "some": 3, "none": 2})
-        self._symbolic = self.weighted({"none": 13, "first": 3, "some": 2, "all": 2})
         self._values: dict[Term, Value | None] = {}
         self._settings: dict[str, Any] = {}
         self._sources: list[Value] = []
@@ -100,7 +110,9 @@ class _Spelling(Tape):
             first = [anchor] if anchor and call is self._anchor else []
             if not any(self._add(call, draft) for drafts in (first, self._drafts(call)) for draft in drafts):
                 raise Undrawable(f"no valid {call.op} was drawn for its operands")
-        return self._assembled()
+        root = self._values[self._pattern.root]
+        assert root is not None
+        return assembled(self._layout, self._nodes, self._sources, root, plain=self._has_domain)
 
     def _drafts(self, call: Call) -> Iterator[Draft]:
         tape = self._tapes[call]
@@ -110,7 +122,7 @@ class _Spelling(Tape):
                 yield draft_for(call, self._shared + tape[turn:] + tape[:turn], known, self._settings, self._theme)
 
     def _add(self, call: Call, draft: Draft) -> bool:
-        """Append the call's node with the draft's operands and attributes for its unbound variables, if that is valid."""
+        """Append the call's node with the draft's operands and attributes for its unbound variables, if it runs."""
         values, settings = dict(self._values), dict(self._settings)
         drawn = [draft.operands.get(label) for label in draft.inputs] + [None] * len(call.inputs)
         fresh = []
@@ -168,42 +180,7 @@ class _Spelling(Tape):
         schema = schema_of(call.op)
         for name, value in given.items():
             kind = schema.kinds[name] if schema else None
-            node.attribute.append(
-                attributes.to_proto(name, float(value) if kind == onnx.AttributeProto.FLOAT else value, kind)
-            )
+            value = float(value) if kind == onnx.AttributeProto.FLOAT else value
+            if schema is None or attributes.key(value) != attributes.key(schema.defaults.get(name)):
+                node.attribute.append(attributes.to_proto(name, value, kind))
         return node
-
-    def _assembled(self) -> Example:
-        opsets = [helper.make_opsetid("", newest_opset())]
-        model = onnx.ModelProto(ir_version=helper.find_min_ir_version_for(opsets), opset_import=opsets)
-        for domain in sorted({node.domain for node in self._nodes} - {""}):
-            model.opset_import.add(domain=domain, version=1)
-        graph, feeds = model.graph, {}
-        graph.name = "pattern"
-        graph.node.extend(self._nodes)
-        for value in self._sources:
-            rule = {"parameters": False, "all but first": True, "none": False}.get(self._constants, self.chance(0.5))
-            if value.literal or (value.parameter and self._constants != "none") or (feeds and rule):
-                graph.initializer.append(numpy_helper.from_array(value.array, value.name))
-            else:
-                feeds[value.name] = value.array
-                graph.input.append(
-                    helper.make_tensor_value_info(value.name, code_of(value.array.dtype), self._dims(value))
-                )
-        root = self._values[self._pattern.root]
-        assert root is not None
-        graph.output.append(
-            helper.make_tensor_value_info(root.name, code_of(root.array.dtype), [None] * root.array.ndim)
-        )
-        if not is_valid(model):
-            raise Undrawable("the model that was drawn is not valid")
-        return Example(model, feeds)
-
-    def _dims(self, value: Value) -> list[int | str]:
-        """Equal sizes share a symbol, except where only some are symbols."""
-        if value.parameter or self._symbolic == "none":
-            return list(value.array.shape)
-        if self._symbolic == "some":
-            return [f"{value.name}{axis}" if self.chance(0.5) else size for axis, size in enumerate(value.array.shape)]
-        first = self._symbolic == "first"
-        return [size if first and axis else f"d{size}" for axis, size in enumerate(value.array.shape)]

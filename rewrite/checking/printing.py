@@ -9,20 +9,19 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, ModelProto, NodeProto, numpy_helper
 
-from onnx_rewrite.backends import BackendError
 from onnx_rewrite.backends.protos import opset_of
-from onnx_rewrite.backends.reference import Evaluator
-from onnx_rewrite.checking.trial import Trial
+from onnx_rewrite.checking.trial import Subject, Trial
 from onnx_rewrite.ir import attributes
-from onnx_rewrite.oracle.probes import bounded
+from onnx_rewrite.oracle.originals import consult
+from onnx_rewrite.oracle.verdict import NoOracle
 from onnx_rewrite.text import listed, printable
 
 
-def counterexample(trial: Trial) -> str:
-    return "\n".join(f"{label + ':':10}{text}" for label, text in _rows(trial))
+def counterexample(trial: Trial, subject: Subject) -> str:
+    return "\n".join(f"{label + ':':10}{text}" for label, text in _rows(trial, subject))
 
 
-def _rows(trial: Trial) -> Iterator[tuple[str, str]]:
+def _rows(trial: Trial, subject: Subject) -> Iterator[tuple[str, str]]:
     assert trial.example is not None
     model, feeds = trial.example.model, trial.example.feeds
     for node in model.graph.node:
@@ -36,9 +35,12 @@ def _rows(trial: Trial) -> Iterator[tuple[str, str]]:
         yield "constant", f"{tensor.name} = {_value(numpy_helper.to_array(tensor))}"
     if trial.rewritten is not None:
         yield "became", _ops(trial.rewritten)
-        for label, source in (("expected", model), ("got", trial.rewritten)):
-            with suppress(BackendError):
-                yield label, "; ".join(map(_value, Evaluator(source).run(feeds, hook=bounded())))
+        for label, source, reference in (
+            ("expected", model, subject.reference(trial.example)),
+            ("got", trial.rewritten, None),
+        ):
+            with suppress(NoOracle), np.errstate(all="ignore"):
+                yield label, "; ".join(map(_value, consult(source, feeds, reference).own))
     yield "fault", trial.reason
 
 

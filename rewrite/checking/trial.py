@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from onnx import ModelProto
 
+from onnx_rewrite.backends.protos import nodes
 from onnx_rewrite.dsl.rule import Rule
 from onnx_rewrite.dsl.signals import StepAside
 from onnx_rewrite.errors import RuleError
 from onnx_rewrite.generators import Example
-from onnx_rewrite.oracle import Verdict, judge
+from onnx_rewrite.oracle import judge
 from onnx_rewrite.oracle.originals import Reference
 from onnx_rewrite.planning.single import apply_rule
 from onnx_rewrite.text import printable
@@ -22,16 +23,26 @@ class Undrawable(Exception):
     """This tape makes no valid example."""
 
 
-@dataclass(frozen=True)
-class Subject:
+class Subject(ABC):
     """What a rule is tested on: one of its ops, or its left side."""
 
     name: str
-    draw: Callable[[bytes], Example]
     tape_length: int
-    #: Where in an example's outputs the rule's domain holds: a bool or a mask.
-    inside: Callable[[Example], Any] = lambda example: True
-    reference: Callable[[Example], Reference | None] = lambda example: None
+
+    @abstractmethod
+    def draw(self, tape: bytes) -> Example:
+        """Raises Undrawable."""
+
+    @abstractmethod
+    def is_valid(self, example: Example) -> bool:
+        """Whether the example is surely one that a model may have. Asked before it is called a counterexample."""
+
+    @abstractmethod
+    def inside(self, example: Example) -> Any:
+        """Where in the example's outputs the rule's domain holds, as a NumPy bool or mask."""
+
+    def reference(self, example: Example) -> Reference | None:
+        return None
 
 
 @dataclass(frozen=True)
@@ -40,7 +51,12 @@ class Trial:
     reason: str = ""
     example: Example | None = None
     rewritten: ModelProto | None = None
-    verdict: Verdict | None = None
+
+    @property
+    def work(self) -> int:
+        """Roughly what the trial cost, in nodes."""
+        models = [self.example.model, self.rewritten] if self.example and self.rewritten else []
+        return 2 + sum(1 for model in models for _ in nodes(model))
 
 
 def attempt(rule: Rule, subject: Subject, tape: bytes) -> Trial:
@@ -52,21 +68,26 @@ def attempt(rule: Rule, subject: Subject, tape: bytes) -> Trial:
 
 
 def try_on(rule: Rule, subject: Subject, example: Example) -> Trial:
+    trial = _judged(rule, subject, example)
+    if trial.outcome == "differs" and not subject.is_valid(example):
+        return replace(trial, outcome="aside")
+    return trial
+
+
+def _judged(rule: Rule, subject: Subject, example: Example) -> Trial:
+    inside: Any = True
     try:
         rewritten = apply_rule(rule, example.model)
-        inside = subject.inside(example)
+        if rule.domain and rule.domain.holds and (inside := subject.inside(example)).size and not inside.any():
+            raise StepAside("the inputs are outside its domain")
     except StepAside as reason:
         return Trial("aside", str(reason), example)
     except RuleError as error:
         return Trial("differs", str(error), example)
     except Exception as error:
         return Trial("differs", f"applying the rule raised {type(error).__name__}: {printable(error)}", example)
+    reference = subject.reference(example)
     verdict = judge(
-        example.model,
-        rewritten,
-        example.feeds,
-        error_bound=rule.error,
-        reference=subject.reference(example),
-        in_domain=lambda feeds: inside,
+        example.model, rewritten, example.feeds, error_bound=rule.error, reference=reference, in_domain=lambda _: inside
     )
-    return Trial(verdict.outcome, verdict.message, example, rewritten, verdict)
+    return Trial(verdict.outcome, verdict.message, example, rewritten)

@@ -26,6 +26,8 @@ REGIMES = {
     "tiny": 6,
     "huge": 8,
     "special": 16,
+    "spread": 6,
+    "edges": 8,
 }
 _TAME = ("whole", "halves", "plain", "unit")
 _POOL = 8191
@@ -142,6 +144,11 @@ def _floats(regime: str, dtype: str, rng: np.random.Generator) -> Array:
             return among(0.7, 1e3, 1 / eps + 1, 0.5 / eps + 0.5, 3e9, 4 * top**0.5, top / 1e3, top * 0.75, top)
         case "special":
             return among(0.6, 0, np.inf, np.inf, np.nan, np.nan)
+        case "spread":  # Every magnitude that models have, with every bit of the mantissa in use.
+            return np.exp(rng.uniform(-10, 7, _POOL)) * rng.choice([1, -1], _POOL)
+        case "edges":  # Just past the point where a step on the way overflows, though the result may still fit.
+            exp = np.log(top)
+            return among(0.8, exp + 0.3, exp + 0.6, exp - 0.3, exp / 2 + 0.2, 1.2 * top**0.5, 0.8 * top**0.5, 0.6 * top)
     return plain
 
 
@@ -149,7 +156,7 @@ def _integers(regime: str, dtype: str, rng: np.random.Generator) -> Array:
     low, high = limits(dtype)
     reach = {"whole": 2, "halves": 4, "unit": 1, "tiny": 1, "wide": 300, "offset": 100}.get(regime, 9)
     options = list(range(max(low, -reach), min(high, reach) + 1))
-    if regime in ("huge", "special"):  # The limits, and the first integers that each float type cannot hold.
+    if regime in ("huge", "special", "edges"):  # The limits, and the first integers that each float type cannot hold.
         edges = [low, low, low + 1, high, high, high - 1, high // 2 + 1, 2**11 + 1, 2**24 + 1, -(2**24) - 1, 2**53 + 1]
         options += [edge for edge in edges if low <= edge <= high] * 2
     return rng.choice(np.array(options, np.int64 if low else np.uint64), _POOL).astype(dtype)

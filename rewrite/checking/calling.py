@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from onnx_rewrite.dsl.rule import Rule
+from onnx_rewrite.dsl.rule import OP_TYPE, OUTPUTS, Rule
 from onnx_rewrite.errors import RuleError
 from onnx_rewrite.text import printable
 
@@ -34,3 +34,13 @@ def holds(rule: Rule, inputs: list[Any], keywords: Mapping[str, Any]) -> Any:
     except Exception as error:
         fault = f"{type(error).__name__}: {printable(error)}"
         raise RuleError(f"{rule.location}: the domain of {rule.name} raised {fault}") from error
+
+
+def keywords_of(rule: Rule) -> list[inspect.Parameter]:
+    """The parameters that take attributes."""
+    parameters = rule.signature.parameters.values()
+    return [p for p in parameters if p.kind == p.KEYWORD_ONLY and p.name not in (OUTPUTS, OP_TYPE)]
+
+
+def defaults_of(rule: Rule) -> dict[str, Any]:
+    return {p.name: p.default for p in keywords_of(rule) if p.default is not p.empty}
