@@ -11,7 +11,7 @@ from onnx_rewrite.dsl.builder import op
 from onnx_rewrite.dsl.dim import same_size
 from onnx_rewrite.dsl.signals import require
 from onnx_rewrite.dsl.term import Term, constant
-from onnx_rewrite.patterns._loops import join
+from onnx_rewrite.patterns._indices import joined
 from onnx_rewrite.patterns._precision import cast
 from onnx_rewrite.patterns._shapes import arange, is_static, part, reshape, transpose
 
@@ -85,5 +85,5 @@ def rotated(x: Term, cos: Term, sin: Term, width: Any, interleaved: int) -> Term
     pairs, rest = [a * cos - b * sin, a * sin + b * cos], [] if same_size(width, x.shape[3]) else [part(x, 3, width)]
     if interleaved:
         place = arange(width)
-        pairs = [op.Gather(join(pairs, 3), place / 2 + (place - place / 2 * 2) * half, axis=3)]
-    return join([*pairs, *rest], 3)
+        pairs = [op.Gather(joined(pairs, 3), place / 2 + (place - place / 2 * 2) * half, axis=3)]
+    return joined([*pairs, *rest], 3)

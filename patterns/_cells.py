@@ -37,14 +37,9 @@ class Activation(NamedTuple):
         return op[self.name](x, **self.parameters)
 
 
-def kind_of(attributes: dict[str, Any]) -> str:
-    """The op that has these attributes."""
-    return "LSTM" if "input_forget" in attributes else "GRU" if "linear_before_reset" in attributes else "RNN"
-
-
 def activations_of(attributes: dict[str, Any], directions: int) -> list[list[Activation]]:
     """Those of each direction. The alphas and betas go, in order, to the activations that take one."""
-    usual = _USUAL[kind_of(attributes)]
+    usual = _USUAL[attributes["op_type"]]
     names = attributes.get("activations") or usual * directions
     require(len(names) >= len(usual) * directions, "it names too few activations")
     given = {key: iter(attributes.get(f"activation_{key}") or ()) for key in ("alpha", "beta")}

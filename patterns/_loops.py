@@ -9,6 +9,7 @@ from onnx_rewrite.dsl.builder import op
 from onnx_rewrite.dsl.dim import same_size, size_of
 from onnx_rewrite.dsl.signals import require
 from onnx_rewrite.dsl.term import Body, Call, Term, calls_behind, constant, next_serial
+from onnx_rewrite.patterns._indices import joined
 from onnx_rewrite.patterns._shapes import is_static
 
 #: The bounds on unrolling one loop. The nodes of the loops inside it count as if those were unrolled too.
@@ -23,11 +24,7 @@ def zeros(dims: Sequence[Any], like: Term) -> Term:
 
 
 def stack(items: Sequence[Term], axis: int = 0) -> Term:
-    return join([op.Unsqueeze(item, [axis]) for item in items], axis)
-
-
-def join(items: Sequence[Term], axis: int) -> Term:
-    return op.Concat(*items, axis=axis) if len(items) > 1 else items[0]
+    return joined([op.Unsqueeze(item, [axis]) for item in items], axis)
 
 
 def backwards(x: Term, axis: int = 0) -> Term:
@@ -50,6 +47,8 @@ def repeat(count: Any, step: Callable[..., Sequence[Term]], *state: Term, sized_
 
 
 def _resized(rows: Term, others: Sequence[Term]) -> Term:
+    if rows.type.count == 0:
+        return zeros(rows.shape, rows)
     known = {size_of(dim): dim for other in others if other.type.shape for dim in other.shape}
     sizes = (rows.type.shape or ())[1:]
     if is_static(*sizes) or not all(is_static(size) or size in known for size in sizes):

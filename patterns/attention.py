@@ -119,9 +119,9 @@ def linear_attention(
         update = token(v, 2) if rate is None else token(rate, 2) * (token(v, 2) - token(k, 2) @ state)
         state = state + token(k, 3) * update
         read = reshape(op.Gather(q, t, axis=1), [batch, count, q.shape[2] // count, q.shape[3]]) @ state
-        return [state, reshape(read, [batch, q.shape[2] * v.shape[3]]), *[state] * traced]
+        return [state, *(op.Reshape(row, [-1]) for row in [read, state][: 1 + traced])]
 
-    last, y, *states = repeat(query.shape[1], step, first, sized_by=[first])
-    y = op.Reshape(y, [0, batch, q.shape[2] * v.shape[3]]) if y.type.count is None else y
-    kept = (cast(x, (query if past is None else past).dtype) for x in (last, *(move_axis(s, 0, 1) for s in states)))
-    return cast(move_axis(y, 0, 1), query.dtype), *kept
+    last, *rows = repeat(query.shape[1], step, first)
+    shapes = [batch, q.shape[2] * v.shape[3]], first.shape
+    y, *states = (move_axis(op.Reshape(row, [0, *dims]), 0, 1) for row, dims in zip(rows, shapes))
+    return cast(y, query.dtype), *(cast(x, (query if past is None else past).dtype) for x in (last, *states))

@@ -11,7 +11,8 @@ from onnx_rewrite import decomposes, op, require
 from onnx_rewrite.dsl.rule import refuses
 from onnx_rewrite.dsl.signals import StepAside
 from onnx_rewrite.dsl.term import Call, Term, calls_behind, constant
-from onnx_rewrite.patterns._loops import MOST_STEPS, join, stack, unrolled
+from onnx_rewrite.patterns._indices import joined
+from onnx_rewrite.patterns._loops import MOST_STEPS, stack, unrolled
 from onnx_rewrite.patterns._precision import cast
 from onnx_rewrite.patterns._shapes import is_static, move_axis, part, reshape, same_shape
 
@@ -133,7 +134,7 @@ def concat_elements(sequence: Term, *, axis: int, new_axis: int) -> Term:
     """Concat of the tensors that were put in."""
     items = _elements(sequence)
     require(items, "its sequence is empty")
-    return stack(items, axis) if new_axis else join(items, axis)
+    return stack(items, axis) if new_axis else joined(items, axis)
 
 
 @decomposes("ConcatFromSequence")

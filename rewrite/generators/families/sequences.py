@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from onnx import helper
 
-from onnx_rewrite.generators.dimensions import Shape
+from onnx_rewrite.generators.dimensions import Dim, Shape
 from onnx_rewrite.generators.draft import FLOATS, Draft
 from onnx_rewrite.generators.example import code_of
 from onnx_rewrite.generators.families.control_flow import body, outer
@@ -17,9 +19,68 @@ def _sequence(node: Draft, shape: Shape, count: int | None = None) -> int:
     count = count or node.pick(1, 2, 2, 3, 3)
     items = [node.source(node.values.array(node.dtype, shape), shape) for _ in range(count)]
     name = f"sequence{len(node.before)}"
-    node.before.append(helper.make_node("SequenceConstruct", items, [name]))
+    node.pick(_constructed, _constructed, _edited, _cut, _mapped, _appended)(node, items, shape, name)
     node.connect(name)
     return count
+
+
+def _add(node: Draft, op: str, inputs: list[str], name: str | None = None, **attributes: Any) -> str:
+    """Put a node before the subject. Returns the name of its output."""
+    name = name or f"made{len(node.before)}"
+    node.before.append(helper.make_node(op, inputs, [name], **attributes))
+    return name
+
+
+def _setting(node: Draft, value: Any) -> str:
+    return node.source(np.array(value), None)
+
+
+def _constructed(node: Draft, items: list[str], shape: Shape, name: str) -> None:
+    _add(node, "SequenceConstruct", items, name)
+
+
+def _edited(node: Draft, items: list[str], shape: Shape, name: str) -> None:
+    sequence = _add(node, "SequenceEmpty", [], dtype=code_of(node.dtype))
+    for length, item in enumerate([*items, outer(node, shape)]):
+        position = [_setting(node, node.integer(-length, length))] if node.chance(0.5) else []
+        sequence = _add(node, "SequenceInsert", [sequence, item, *position])
+    position = [_setting(node, node.integer(-len(items) - 1, len(items)))] if node.chance(0.5) else []
+    _add(node, "SequenceErase", [sequence, *position], name)
+
+
+def _cut(node: Draft, items: list[str], shape: Shape, name: str) -> None:
+    axis, dims = node.integer(0, len(shape)), list(shape)
+    if axis == len(shape) or not shape[axis]:
+        dims.insert(axis, Dim(len(items)))
+        split = []
+    else:
+        dims[axis] *= len(items)
+        split = [_setting(node, node.pick(int(shape[axis]), [int(shape[axis])] * len(items)))]
+    _add(node, "SplitToSequence", [outer(node, dims), *split], name, axis=axis, keepdims=len(split))
+
+
+def _mapped(node: Draft, items: list[str], shape: Shape, name: str) -> None:
+    if node.opset < 17 or node.dtype not in FLOATS:
+        return _constructed(node, items, shape, name)
+    value = node.dtype, shape
+    negation = body({"one": value}, [("negated", "Neg", "one")], {"negated": value})
+    _add(node, "SequenceMap", [_add(node, "SequenceConstruct", items)], name, body=negation)
+
+
+def _appended(node: Draft, items: list[str], shape: Shape, name: str) -> None:
+    """By a Loop that appends one row of a tensor in each step."""
+    if node.opset < 13:
+        return _constructed(node, items, shape, name)
+    steps = [
+        ("row", "Gather", outer(node, [len(items), *shape]), "step"),
+        ("longer", "SequenceInsert", "rows", "row"),
+        ("again", "Identity", "going"),
+    ]
+    graph = body({"step": ("int64", []), "going": ("bool", [])}, steps, {"again": ("bool", [])})
+    graph.input.append(helper.make_tensor_sequence_value_info("rows", code_of(node.dtype), None))
+    graph.output.append(helper.make_tensor_sequence_value_info("longer", code_of(node.dtype), None))
+    empty = _add(node, "SequenceEmpty", [], dtype=code_of(node.dtype))
+    _add(node, "Loop", [_setting(node, len(items)), "", empty], name, body=graph)
 
 
 def _join(node: Draft, rank: int, source: str = "y", axis: int | None = None) -> None:
@@ -55,6 +116,8 @@ def by_position(node: Draft) -> None:
         node.tensor(shape, dtype=node.dtype)
     if node.wants("position"):
         node.parameter("position", node.pick(node.integer(0, count - 1 + inserts), node.integer(-count, -1)))
+    if node.op_type == "SequenceAt":
+        node.returns(len(shape))
     if node.has("output_sequence"):
         _join(node, len(shape))
 
@@ -65,6 +128,7 @@ def concat(node: Draft) -> None:
     shape = node.shape(int(not stacks), 3)
     _sequence(node, shape)
     node.axis_attribute(len(shape) + stacks)
+    node.returns(len(shape) + stacks)
 
 
 @generates("SplitToSequence")

@@ -1,0 +1,72 @@
+"""The ops that ONNX Runtime lacks, in NumPy, as their sources define them. The rules are tested against these."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from onnx_rewrite.ir.types import Array, dtype_of
+
+
+def _wide(x: Any) -> Any:
+    return np.asarray(x, np.promote_types(x.dtype, np.float32))
+
+
+def _is_on(flag: Any) -> bool:
+    return str(flag).lower() in ("1", "true")
+
+
+def _standardised(x: Array, axes: Any, epsilon: Any) -> tuple[Array, Array, Array]:
+    x = _wide(x)
+    mean, deviation = x.mean(axes, keepdims=True), np.sqrt(x.var(axes, keepdims=True) + float(epsilon))
+    return (x - mean) / deviation, mean, deviation
+
+
+def _affine(x: Any, weight: Any, bias: Any) -> Any:
+    return x * (1 if weight is None else weight) + (0 if bias is None else bias)
+
+
+def fused_batch_norm(x: Array, *statistics: Array, epsilon: float, data_format: str) -> Any:
+    channel = data_format.index("C")
+    scale, offset, mean, variance = map(_wide, statistics)
+    y = (np.moveaxis(x, channel, -1) - mean) * (scale / np.sqrt(variance + epsilon)) + offset
+    return np.moveaxis(y, -1, channel)
+
+
+def div_sqrt_dim(x: Array) -> Any:
+    return x / x.dtype.type(math.sqrt(x.shape[-1]))
+
+
+def arange_like(x: Array, *, start: Any, step: Any, repeat: Any, axis: Any) -> Any:
+    shape = x.shape if axis in (None, "None") else (x.shape[int(axis)],)
+    return np.reshape([float(start) + i // int(repeat) * float(step) for i in range(math.prod(shape))], shape)
+
+
+def batch_dot(a: Array, b: Array, *, transpose_a: Any, transpose_b: Any) -> Any:
+    left, right = "ki" if _is_on(transpose_a) else "ik", "jk" if _is_on(transpose_b) else "kj"
+    return np.einsum(f"...{left},...{right}->...ij", _wide(a), _wide(b))
+
+
+def layer_norm_on_one_axis(x: Array, gamma: Array, beta: Array, *, axis: Any, eps: Any) -> Any:
+    y, mean, deviation = _standardised(x, int(axis), eps)
+    return np.moveaxis(np.moveaxis(y, int(axis), -1) * gamma + beta, -1, int(axis)), mean, deviation
+
+
+def constant_fill(x: Any = None, *, value: float, dtype: int, shape: Any, extra_shape: Any, input_as_shape: int) -> Any:
+    dims = shape if x is None else [*(x if input_as_shape else x.shape), *extra_shape]
+    return np.full(dims, value).astype(dtype_of(dtype))
+
+
+def aten_layer_norm(x: Array, *rest: Any, normalized_shape: Any, eps: Any) -> Any:
+    shape, weight, bias, eps = (
+        rest[:4] if normalized_shape is None else (normalized_shape, *[*rest, None, None][:2], eps)
+    )
+    return _affine(_standardised(x, tuple(range(-len(shape), 0)), eps)[0], weight, bias)
+
+
+def aten_group_norm(x: Array, *rest: Any, num_groups: Any, eps: Any) -> Any:
+    groups, weight, bias, eps = rest[:4] if num_groups is None else (num_groups, *[*rest, None, None][:2], eps)
+    y = _standardised(x.reshape(len(x), int(groups), -1), -1, eps)[0].reshape(x.shape)
+    return np.moveaxis(_affine(np.moveaxis(y, 1, -1), weight, bias), -1, 1)

@@ -1,0 +1,137 @@
+"""ONNX Runtime's fused activations, norms and products."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from onnx_rewrite import decomposes, op, require
+from onnx_rewrite.dsl.term import Term
+from onnx_rewrite.patterns._precision import cast, widened
+from onnx_rewrite.patterns._shapes import arange, move_axis
+
+#: The activations that can be fused into a product, with the names of their parameters.
+_FUSABLE = {
+    **dict.fromkeys(["Relu", "Sigmoid", "Tanh", "Softplus", "Softsign", "HardSwish"], ()),
+    **dict.fromkeys(["LeakyRelu", "Elu", "ThresholdedRelu"], ("alpha",)),
+    "HardSigmoid": ("alpha", "beta"),
+    "Selu": ("alpha", "gamma"),
+}
+
+
+def plus(x: Term, *others: Term | None) -> Term:
+    """The sum of those that are given."""
+    return sum((other for other in others if other is not None), x)
+
+
+@decomposes("com.microsoft::Gelu", "com.microsoft::BiasGelu")
+def bias_gelu(x: Term, bias: Term | None = None) -> Term:
+    """Gelu(x + bias)"""
+    return op.Gelu(plus(x, bias))
+
+
+@decomposes("com.microsoft::FastGelu")
+def fast_gelu(x: Term, bias: Term | None = None) -> Term:
+    """Gelu(x + bias), in its form with tanh"""
+    return op.Gelu(plus(x, bias), approximate="tanh")
+
+
+@decomposes("com.microsoft::QuickGelu")
+def quick_gelu(x: Term, *, alpha: float = 1.702) -> Term:
+    """x · sigmoid(alpha · x)"""
+    return x * op.Sigmoid(x if alpha == 1 else x * alpha)
+
+
+@decomposes("::SimplifiedLayerNormalization")
+def simplified_layer_norm(x: Term, scale: Term, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Term:
+    """RMSNormalization"""
+    return op.RMSNormalization(x, scale, axis=axis, epsilon=epsilon, stash_type=stash_type)
+
+
+@decomposes("com.microsoft::SkipLayerNormalization")
+@widened
+def skip_layer_norm(
+    x: Term, skip: Term, gamma: Term, beta: Term | None = None, bias: Term | None = None, *, epsilon: float = 1e-12
+) -> tuple[Term | None, ...]:
+    """LayerNormalization(x + skip + bias); the last output is that sum"""
+    total = plus(x, bias, skip)
+    return op.LayerNormalization(total, gamma, beta, epsilon=epsilon), None, None, total
+
+
+@decomposes("com.microsoft::SkipSimplifiedLayerNormalization")
+@widened
+def skip_rms_norm(
+    x: Term, skip: Term, gamma: Term, bias: Term | None = None, *, epsilon: float = 1e-12
+) -> tuple[Term | None, ...]:
+    """RMSNormalization(x + skip + bias); the last output is that sum"""
+    total = plus(x, bias, skip)
+    return op.RMSNormalization(total, gamma, epsilon=epsilon), None, None, total
+
+
+@decomposes("com.microsoft::EmbedLayerNormalization")
+def embed_layer_norm(
+    ids: Term, segment_ids: Term | None = None, words: Any = None, positions: Any = None, segments: Any = None,
+    gamma: Any = None, beta: Any = None, mask: Term | None = None, position_ids: Term | None = None, *,
+    epsilon: float = 1e-12, mask_index_type: int = 1,
+) -> tuple[Term, ...]:  # fmt: skip
+    """LayerNormalization(words[ids] + positions + segments[segment_ids]), each mask's number of ones, and the sum"""
+    places = op.Gather(positions, arange(ids.shape[1]) if position_ids is None else position_ids)
+    total = plus(op.Gather(words, ids), places, None if segment_ids is None else op.Gather(segments, segment_ids))
+    ones = op.ReduceSum(ids * 0 if mask is None else cast(mask == 1, np.int32), [1], keepdims=0)
+    return op.LayerNormalization(total, gamma, beta, epsilon=epsilon), ones, total
+
+
+@decomposes("com.microsoft::FusedMatMul")
+def fused_matmul(
+    a: Term,
+    b: Term,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+    transBatchA: int = 0,
+    transBatchB: int = 0,
+) -> Term:
+    """alpha · a @ b. `transBatch` moves an operand's first axis to its rows, and `trans` then swaps rows and columns."""
+
+    def arranged(x: Term, batch: int, swap: int) -> Term:
+        x = move_axis(x, 0, -2) if batch else x
+        return move_axis(x, -1, -2) if swap and x.rank > 1 else x
+
+    product = arranged(a, transBatchA, transA) @ arranged(b, transBatchB, transB)
+    return product if alpha == 1 else product * alpha
+
+
+@decomposes("com.microsoft::FusedConv")
+def fused_conv(
+    x: Term, w: Term, bias: Term | None = None, z: Term | None = None, *, activation: str = "",
+    activation_params: Sequence[float] = (), auto_pad: str = "NOTSET", group: int = 1, kernel_shape: Any = None,
+    pads: Any = None, strides: Any = None, dilations: Any = None,
+) -> Term:  # fmt: skip
+    """activation(Conv(x, w, bias) + z)"""
+    window = {"kernel_shape": kernel_shape, "pads": pads, "strides": strides, "dilations": dilations}
+    y = plus(op.Conv(x, w, bias, auto_pad=auto_pad, group=group, **window), z)
+    if activation == "Clip":
+        require(len(activation_params) == 2, "its Clip needs two bounds")
+        return op.Clip(y, *activation_params)
+    return _activated(y, activation, dict(zip(_FUSABLE.get(activation, ()), activation_params)))
+
+
+@decomposes("com.microsoft::FusedGemm")
+def fused_gemm(
+    a: Term, b: Term, c: Term | None = None, *, alpha: float = 1.0, beta: float = 1.0, transA: int = 0, transB: int = 0,
+    activation: str = "", activation_alpha: Any = None, activation_beta: Any = None, activation_gamma: Any = None,
+) -> Term:  # fmt: skip
+    """activation(Gemm(a, b, c))"""
+    y = op.Gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
+    return _activated(y, activation, {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma})
+
+
+def _activated(x: Term, name: str, parameters: dict[str, float]) -> Term:
+    if not name:
+        return x
+    require(name in _FUSABLE, f"its activation is none of {', '.join(_FUSABLE)}")
+    require(all(parameters.get(key) is not None for key in _FUSABLE[name]), f"its {name} lacks a parameter")
+    return op[name](x, **{key: parameters[key] for key in _FUSABLE[name]})

@@ -1,0 +1,150 @@
+"""ONNX Runtime's attention ops, as its CPU kernels compute them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from onnx_rewrite import decomposes, op, require
+from onnx_rewrite.dsl.dim import same_size
+from onnx_rewrite.dsl.term import Term
+from onnx_rewrite.patterns._attention import (
+    appended,
+    capped,
+    lead_of_keys,
+    merged_heads,
+    penalty,
+    products,
+    rotated,
+    split_heads,
+    weighted,
+)
+from onnx_rewrite.patterns._loops import stack
+from onnx_rewrite.patterns._precision import cast, widened
+from onnx_rewrite.patterns._shapes import arange, part, reshape
+from onnx_rewrite.patterns.foreign.microsoft import plus
+
+_LOWEST = float(np.finfo(np.float32).min)
+
+
+@decomposes("com.microsoft::Attention")
+@widened
+def projected_attention(
+    x: Term, weights: Term, bias: Term | None = None, mask: Term | None = None, past: Term | None = None,
+    extra: Term | None = None, *, num_heads: int, qkv_hidden_sizes: Sequence[int] = (), unidirectional: int = 0,
+    scale: float = 0.0, mask_filter_value: float = -10000.0, do_rotary: int = 0, past_present_share_buffer: int = 0,
+    outputs: tuple[bool, ...],
+) -> tuple[Term, ...]:  # fmt: skip
+    """MultiHeadAttention on the three parts of x @ weights + bias"""
+    require(not do_rotary and not past_present_share_buffer, "it has do_rotary or past_present_share_buffer")
+    widths = qkv_hidden_sizes or [weights.shape[1] // 3] * 3
+    q, k, v = (x @ columns for columns in _cut(weights, widths))
+    pasts = [None if past is None else op.Gather(past, index) for index in (0, 1)]
+    options = {"unidirectional": unidirectional, "scale": scale, "mask_filter_value": mask_filter_value}
+    y, *present = multi_head_attention(q, k, v, bias, mask, extra, *pasts, num_heads=num_heads, **options)
+    return (y, stack(present)) if any(outputs[1:]) else (y,)
+
+
+def _cut(x: Term, widths: Sequence[Any]) -> list[Term]:
+    """Consecutive parts of the last axis."""
+    return [part(x, x.rank - 1, sum(widths[:index]), sum(widths[: index + 1])) for index in range(len(widths))]
+
+
+@decomposes("com.microsoft::MultiHeadAttention")
+@widened
+def multi_head_attention(
+    query: Term, key: Term, value: Term, bias: Term | None = None, mask: Term | None = None, extra: Term | None = None,
+    past_key: Term | None = None, past_value: Term | None = None, *, num_heads: int, unidirectional: int = 0,
+    scale: float = 0.0, mask_filter_value: float = -10000.0,
+) -> tuple[Term, ...]:  # fmt: skip
+    """softmax(scale · Q Kᵀ + extra + mask) V, where the mask adds `mask_filter_value` to the keys that it hides"""
+    require(query.rank == 3 and key.rank == value.rank != 5, "its inputs are packed")
+    if bias is not None:
+        require(key.rank == 3, "it has a bias, and keys that are split into heads")
+        parts = _cut(bias, [x.shape[2] for x in (query, key, value)])
+        query, key, value = (x + own for x, own in zip((query, key, value), parts))
+    q, k, v = (split_heads(x, num_heads) for x in (query, key, value))
+    k, v = appended(past_key, k), appended(past_value, v)
+    hiding = None if mask is None else penalty(_unmasked(mask, q.shape[0], k.shape[2]), q, mask_filter_value)
+    if unidirectional:
+        is_self_attention = same_size(q.shape[2], key.shape[-2]) or same_size(q.shape[2], 1)
+        require(is_self_attention, "it is unidirectional, and may have another number of keys than of queries")
+        seen = lead_of_keys(q.shape[2], k.shape[2], k.shape[2] - q.shape[2]) < 1
+        hiding = penalty(seen, q, _LOWEST) if hiding is None else op.Where(seen, hiding, _LOWEST)
+    scores = plus(products(q, k, scale or None), extra, hiding)
+    return merged_heads(weighted(op.Softmax(scores, axis=-1), v)), k, v
+
+
+def _unmasked(mask: Term, batch: Any, keys: Any) -> Term:
+    """[batch, 1, query or 1, key]. A vector holds the end of each sequence, and maybe after those their starts."""
+    require(mask.rank <= 3, "its mask has four axes")
+    if mask.rank > 1:
+        return op.Less(0, op.Unsqueeze(mask, [1, 2] if mask.rank == 2 else [1]))
+    bounds, places = op.Unsqueeze(cast(mask, np.int64), [1, 2, 3]), arange(keys)
+    if same_size(mask.shape[0], batch):
+        return places < bounds
+    # Where there are no starts, those that are read lie past the end: the zeros put there.
+    starts = part(op.Concat(bounds, bounds * 0, axis=0), 0, batch, 2 * batch)
+    require(not isinstance(size := mask.shape[0] - 3 * batch, int) or size != 2, "its mask holds cumulative lengths")
+    return (places < part(bounds, 0, 0, batch)) & ~(places < starts)
+
+
+@decomposes("com.microsoft::RotaryEmbedding")
+def rotary_from_offset(
+    x: Term, positions: Term, cos: Term, sin: Term, *, interleaved: int = 0, num_heads: int = 0,
+    rotary_embedding_dim: int = 0, scale: float = 1.0, is_packed_batching: int = 0,
+) -> Term:  # fmt: skip
+    """The standard RotaryEmbedding. A lone position is that of the first token."""
+    require(scale == 1 and not is_packed_batching, "it has a scale or is_packed_batching")
+    if positions.rank < 2:
+        positions = op.Expand(arange(x.shape[-2]) + positions, [x.shape[0], x.shape[-2]])
+    heads = None if x.rank == 4 else num_heads or int(x.shape[2] // (2 * cos.shape[1]))
+    width = rotary_embedding_dim or (x.shape[3] if heads is None else x.shape[2] // heads)
+    cos, sin = (t if same_size(t.shape[1], width // 2) else part(t, 1, 0, width // 2) for t in (cos, sin))
+    options = {"interleaved": interleaved, "rotary_embedding_dim": rotary_embedding_dim, "num_heads": heads}
+    return op.RotaryEmbedding(x, cos, sin, positions, **options)
+
+
+@decomposes("com.microsoft::GroupQueryAttention")
+@widened
+def group_query_attention(
+    query: Term, key: Term | None = None, value: Any = None, past_key: Term | None = None, past_value: Any = None,
+    last: Any = None, total: Any = None, cos: Any = None, sin: Any = None, *, num_heads: int, kv_num_heads: int,
+    scale: float = 0.0, softcap: float = 0.0, local_window_size: int = -1, do_rotary: int = 0,
+    rotary_interleaved: int = 0, smooth_softmax: int = -1, qk_output: int = 0,
+) -> tuple[Term, ...]:  # fmt: skip
+    """Causal attention over a cache, into which the new keys and values are written so that they end at `last`"""
+    require(smooth_softmax != 1 and local_window_size != 0, "it has smooth_softmax, or an empty window")
+    if key is None:
+        width = query.shape[2] // (num_heads + 2 * kv_num_heads)
+        query, key, value = _cut(query, [num_heads * width, kv_num_heads * width, kv_num_heads * width])
+    q, k, v = split_heads(query, num_heads), split_heads(key, kv_num_heads), split_heads(value, kv_num_heads)
+    batch, _, steps, _ = q.shape
+    require(past_key is None or past_key.dtype == k.dtype, "its cache is quantised")
+    total, ends = reshape(cast(total, np.int64), []), reshape(cast(last, np.int64), [batch, 1, 1]) + 1
+    cached = op.Where(total == steps, 0, ends - steps)  # a first prompt may be padded on the right
+    positions = cached + arange(steps)
+    if do_rotary:
+        cos, sin = (op.Gather(table, op.Where(positions < ends, positions, 1)) for table in (cos, sin))
+        q, k = (rotated(x, cos, sin, 2 * cos.shape[3], rotary_interleaved) for x in (q, k))
+    places = arange(total if past_key is None else op.Max(total, past_key.shape[2]))
+    k, v = _written(past_key, k, cached, places), _written(past_value, v, cached, places)
+    lead = places - op.Unsqueeze(positions, [3])
+    seen = (lead < 1) & (places < op.Unsqueeze(ends, [3]))
+    seen = seen & op.Less(-local_window_size, lead) if local_window_size > 0 else seen
+    scores = capped(products(q, k, scale or None), softcap) + penalty(seen, q, _LOWEST)
+    y = weighted(op.Softmax(scores, axis=-1), v)
+    if local_window_size > 0:  # a window can lie wholly in the padding
+        y = y * op.Unsqueeze(cast(positions - local_window_size + 1 < ends, y.dtype), [3])
+    return merged_heads(y), k, v
+
+
+def _written(past: Term | None, new: Term, cached: Term, places: Term) -> Term:
+    """For each entry of the batch: its `cached` rows of the past, then the new rows, then zeros."""
+    rows = op.Pad(appended(past, new), [0, 0, 0, 0, 0, 0, 1, 0])
+    batch, heads, length, width = rows.shape
+    source = op.Where(places < cached, places, op.Min(places - cached + (length - 1 - new.shape[2]), length - 1))
+    first_rows = reshape(arange(batch * heads) * length, [batch, heads, 1])
+    return op.Gather(reshape(rows, [batch * heads * length, width]), first_rows + source)
