@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -14,12 +13,14 @@ from onnx_rewrite import op
 from onnx_rewrite.dsl.dim import larger
 from onnx_rewrite.dsl.literals import as_term
 from onnx_rewrite.dsl.term import Term
-from onnx_rewrite.patterns._indices import dims_in
+from onnx_rewrite.patterns._indices import dims_in, scaled, total
 from onnx_rewrite.patterns._precision import cast
-from onnx_rewrite.patterns._shapes import along, arange, move_axis, reshape
+from onnx_rewrite.patterns._shapes import along, arange, is_static, move_axis, reshape
 
 #: Along one axis: the places of a point's neighbours, each with its weight (None for 1).
 Taps = list[tuple[Term, Term | None]]
+#: With more channels than this, gathering them as rows is several times faster than one by one.
+_FEW_CHANNELS = 4
 
 
 def whole(number: Term) -> Any:
@@ -54,20 +55,24 @@ def neighbours(at: Term, mode: str, a: float = -0.75) -> Taps:
     return list(zip([below - 1, below, below + 1, below + 2], weights))
 
 
-def corners(x: Term, images: Term, taps: Sequence[Taps]) -> list[Term]:
-    """For each corner around the points, its weight times its element of x: the channels, then the points' axes.
+def corners(x: Term, images: Term, taps: Sequence[Taps], channels_last: bool = True) -> list[Term]:
+    """For each corner around the points, its weight times its element of x, with the channels last or first.
 
     `images` says which image of the batch each point lies in. Every place must be inside that image.
     """
     batch, channels, *extent = x.shape
-    table = reshape(move_axis(x, 1, 0), [channels, batch * math.prod(extent)])
-    found: Taps = [(images * math.prod(extent), None)]
+    found: Taps = [(scaled(images, math.prod(extent)), None)]
     for axis, near in enumerate(taps):
-        pitch = math.prod(extent[axis + 1 :])
-        steps = [(cast(at, np.int64) * pitch if extent[axis + 1 :] else cast(at, np.int64), w) for at, w in near]
+        steps = [(scaled(cast(at, np.int64), math.prod(extent[axis + 1 :])), weight) for at, weight in near]
         found = [(i + j, w if v is None else v * w) for (i, v), (j, w) in itertools.product(found, steps)]
-    values = [(op.Gather(table, index, axis=1), weight) for index, weight in found]
-    return [value if weight is None else value * cast(weight, x.dtype) for value, weight in values]
+    pixels = batch * math.prod(extent)
+    if channels_last:
+        table = reshape(move_axis(x, 1, -1), [pixels, channels])
+        found = [(index, w if w is None else op.Unsqueeze(w, [w.rank])) for index, w in found]
+    else:
+        table = reshape(move_axis(x, 1, 0), [channels, pixels])
+    values = [(op.Gather(table, index, axis=0 if channels_last else 1), w) for index, w in found]
+    return [value if w is None else value * cast(w, x.dtype) for value, w in values]
 
 
 def _reflected(place: Term, size: Any, align_corners: int) -> Term:
@@ -87,4 +92,5 @@ def sampled(x: Term, coordinates: Sequence[Term], mode: str, padding: str, align
         taps.append([(op.Clip(place + 1 if border else place, 0, size - 1 + 2 * border), w) for place, w in near])
     framed = op.Pad(x, [0, 0, *[1] * len(taps)] * 2) if border else x
     images = along(arange(x.shape[0]), 0, coordinates[0].rank)
-    return move_axis(functools.reduce(op.Add, corners(framed, images, taps)), 0, 1)
+    channels_last = not is_static(x.shape[1]) or x.shape[1] > _FEW_CHANNELS
+    return move_axis(total(corners(framed, images, taps, channels_last)), -1 if channels_last else 0, 1)

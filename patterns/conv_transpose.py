@@ -100,6 +100,8 @@ def conv_transpose_by_subpixels(x: Term, w: Term, bias: Term | None = None, *, g
     require(all(f.dilation == 1 and f.taps % f.stride == 0 for f in frame), "its strides do not divide its kernel")
     kernel, rank = [window.taps // window.stride for window in frame], len(frame)
     require(max(kernel) == 1 or _has_finite_weights(w), "its weights must be constant and finite")
+    has_few_phases = 1 < math.prod(window.stride for window in frame) <= MOST_PARTS
+    require(group == 1 or max(kernel) == 1 or not has_few_phases, "with groups, a Conv for each phase is faster")
     maps, channels = (w := _filters(w, group)).shape[:2]
     taps = np.arange(math.prod(f.taps for f in frame)).reshape(
         [n for k, f in zip(kernel, frame) for n in (k, f.stride)]

@@ -61,6 +61,8 @@ def _blend(axis: Axis, options: Options) -> tuple[Term, Term]:
 
 
 def _blended(x: Term, index: int, axis: Axis, options: Options) -> Term:
+    if index == x.rank - 1 > 0:  # Gather copies whole rows several times faster than single elements.
+        return move_axis(_blended(move_axis(x, -1, -2), index - 1, axis, options), -1, -2)
     indices, weights = _blend(axis, options)
     taps, weights = indices.shape[0], cast(weights, x.dtype)
     if is_static(taps) and taps <= _MOST_GATHERS:

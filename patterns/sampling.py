@@ -74,8 +74,9 @@ def _aligned(x: Term, images: Term, boxes: list[tuple[Term, Term]], bins: list[i
         taps.append([(op.Min(place, size - 1), weight * inside) for place, weight in near])
     combine, reduce = (op.Max, op.ReduceMax) if mode == "max" else (op.Add, op.ReduceMean)
     y = functools.reduce(combine, corners(x, along(images, 0, 3), taps))
-    y = reduce(reshape(y, [channels * count * bins[0], samples[0], bins[1], samples[1]]), [1, 3])
-    return move_axis(reshape(y, [channels, count, *bins]), 0, 1)
+    y = reduce(reshape(y, [count * bins[0], samples[0], bins[1] * samples[1], channels]), [1])
+    y = reduce(reshape(y, [count * bins[0], bins[1], samples[1], channels]), [2])
+    return move_axis(reshape(y, [count, *bins, channels]), 3, 1)
 
 
 @decomposes("RoiAlign")
