@@ -7,6 +7,7 @@ onnx-rewrite targets show rknn-2.3 > my-npu.toml
 from __future__ import annotations
 
 import argparse
+import sys
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +21,7 @@ def run(arguments: argparse.Namespace) -> int:
     from onnx_rewrite.targets import built_in_targets, load_target, to_toml
 
     if arguments.action == "show":
-        print(to_toml(load_target(arguments.target)), end="")
+        sys.stdout.buffer.write(to_toml(load_target(arguments.target)).encode())  # TOML is UTF-8 in any locale
         return 0
     print(f"{'NAME':24}{'OPSET':7}{'OPS':6}DESCRIPTION")
     for name in built_in_targets():

@@ -11,7 +11,6 @@ from typing import Any
 
 from onnx_rewrite.errors import UsageError
 from onnx_rewrite.opsets.schemas import standard_ops
-from onnx_rewrite.targets.names import op_names as op_names
 from onnx_rewrite.targets.vocabulary import Table, at, checked
 from onnx_rewrite.text import printable, suggestion
 
@@ -58,7 +57,8 @@ def _parsed(path: Path) -> Table:
     if len(data) > _MOST_BYTES:
         raise UsageError("it is too large to be a target file")
     try:
-        table = tomllib.loads(_decoded(data).replace("\r\n", "\n").replace("\r", "\n"))
+        text = _decoded(data).replace("\r\n", "\n").replace("\r", "\n")
+        table = tomllib.loads(text.replace("\N{NO-BREAK SPACE}", " "))  # as pasted from a web page
     except (ValueError, RecursionError) as error:
         raise UsageError(f"it is not valid TOML: {printable(error)}") from None
     if not table:  # more likely a failed copy than a wish to accept everything
