@@ -13,9 +13,10 @@ import numpy as np
 from onnx_rewrite.analysis.shape_values import sizes_in
 from onnx_rewrite.dsl.builder import op
 from onnx_rewrite.dsl.dim import Dim, same_size, size_of
-from onnx_rewrite.dsl.signals import StepAside
+from onnx_rewrite.dsl.signals import StepAside, require
 from onnx_rewrite.dsl.term import Term, constant
 from onnx_rewrite.ir import sizes
+from onnx_rewrite.ir.types import is_float
 from onnx_rewrite.patterns._precision import cast
 from onnx_rewrite.patterns._shapes import along, arange, reshape
 
@@ -104,6 +105,11 @@ def stepped(counts: Term, first: Any, step: int) -> Term:
     return scaled(counts, step) if same_size(first, 0) else scaled(counts, step) + first
 
 
+def column(x: Term) -> Term:
+    """All elements, one to a row."""
+    return op.Reshape(x, [-1, 1])
+
+
 def merged(x: Term, count: int) -> Term:
     """x with its first `count` axes as one."""
     return reshape(x, [math.prod(x.shape[:count]), *x.shape[count:]])
@@ -112,6 +118,13 @@ def merged(x: Term, count: int) -> Term:
 def padded(x: Term, widths: Widths, value: Term | None = None, mode: str = "constant") -> Term:
     pads = [widths.get(axis, (0, 0))[side] for side in (0, 1) for axis in range(x.rank)]
     return x if all(same_size(width, 0) for width in pads) else op.Pad(x, pads, value, mode=mode)
+
+
+def by_unit_conv(x: Term, **window: Any) -> Term:
+    """A depthwise convolution with one weight of 1. It only strides and pads, even over NaN and infinity."""
+    require(3 <= x.rank <= 5 and is_float(x.dtype), "a convolution cannot take its input")
+    require(min(map(int, x.shape[1:])) > 0, "its input is empty")
+    return op.Conv(x, np.ones([x.shape[1], *[1] * (x.rank - 1)]), group=x.shape[1], **window)
 
 
 def sorting(vector: Term) -> tuple[Term, Term]:

@@ -11,7 +11,7 @@ from onnx_rewrite import decomposes, op, require
 from onnx_rewrite.dsl.rule import Domain
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.ir.types import is_float
-from onnx_rewrite.patterns._indices import dims_in, padded, total
+from onnx_rewrite.patterns._indices import column, dims_in, padded, total
 from onnx_rewrite.patterns._precision import widened
 from onnx_rewrite.patterns._shapes import arange, reshape, transpose
 
@@ -105,7 +105,7 @@ def _covering(size: Any, taps: Any, before: int, after: int, stride: int, dilati
     extent = (taps - 1) * dilation + 1
     count = (size + before + after - extent) // stride + 1
     pixel = arange(size) + before
-    window = pixel / stride - op.Reshape(arange((extent + stride - 1) // stride), [-1, 1])
+    window = pixel / stride - column(arange((extent + stride - 1) // stride))
     offset = pixel - window * stride
     tap = offset / dilation
     return count, window, tap, op.Less(-1, window) & (window < count) & (tap < taps) & (tap * dilation == offset)

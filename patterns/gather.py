@@ -14,6 +14,7 @@ from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.ir.types import is_float
 from onnx_rewrite.patterns._indices import (
     MOST_PIECES,
+    column,
     coordinates,
     flat_index,
     flat_rows,
@@ -117,8 +118,8 @@ def _by_one_hot(x: Term, indices: Term, axis: int) -> Term:
     require(x.dtype != bool and not x.dtype.hasobject, "its elements are not numbers")
     places = op.Reshape(from_front(indices, size), [-1])
     if axis % x.rank == x.rank - 1:
-        return _shaped(x @ cast(op.Reshape(arange(size), [-1, 1]) == places, x.dtype), x, indices, axis)
-    picked = cast(op.Reshape(places, [-1, 1]) == arange(size), x.dtype) @ move_axis(x, axis, -2)
+        return _shaped(x @ cast(column(arange(size)) == places, x.dtype), x, indices, axis)
+    picked = cast(column(places) == arange(size), x.dtype) @ move_axis(x, axis, -2)
     return _shaped(move_axis(picked, -2, axis), x, indices, axis)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from onnx_rewrite import decomposes, op, require
 from onnx_rewrite.dsl.term import Term
-from onnx_rewrite.patterns._indices import dims_in, from_front
+from onnx_rewrite.patterns._indices import column, dims_in, from_front
 from onnx_rewrite.patterns._precision import cast
 from onnx_rewrite.patterns._shapes import END, arange, ints, is_static, part, positive, reshape, transpose
 
@@ -62,7 +62,7 @@ def _count(x: Term) -> Term:
 
 def _axes_against_all(axes: Term, rank: int | Term) -> tuple[Term, Term]:
     """The given axes as a column, and all axes as a row."""
-    return op.Reshape(from_front(axes, rank), [-1, 1]), arange(rank)
+    return column(from_front(axes, rank)), arange(rank)
 
 
 def _column_sums(truths: Term) -> Term:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,18 @@ import numpy as np
 from onnx_rewrite import decomposes, op, require
 from onnx_rewrite.dsl.dim import larger, same_size
 from onnx_rewrite.dsl.term import Term
-from onnx_rewrite.ir.types import is_float
-from onnx_rewrite.patterns._indices import Widths, dims_in, from_front, joined, never_negative, padded, replaced, zero
+from onnx_rewrite.patterns._indices import (
+    Widths,
+    by_unit_conv,
+    column,
+    dims_in,
+    from_front,
+    joined,
+    never_negative,
+    padded,
+    replaced,
+    zero,
+)
 from onnx_rewrite.patterns._precision import cast
 from onnx_rewrite.patterns._shapes import END, arange, ints, is_static, part, positive, reshape
 
@@ -34,7 +45,7 @@ def pad_every_axis(x: Term, pads: Term, value: Term | None = None, axes: Term | 
     assert axes is not None
     if axes.constant:
         return padded(x, _widths(x, pads, axes), value, mode)
-    named = cast(op.Reshape(from_front(axes, x.rank), [-1, 1]) == arange(x.rank), np.int64)
+    named = cast(column(from_front(axes, x.rank)) == arange(x.rank), np.int64)
     spread = op.ReduceSum(op.Reshape(pads, [2, -1, 1]) * named, [1])
     return op.Pad(x, op.Reshape(spread, [2 * x.rank]), value, mode=mode)
 
@@ -47,15 +58,18 @@ def _cropped(x: Term, widths: Widths) -> Term:
     return x
 
 
+def _grown_and_cropped(x: Term, widths: Widths, mode: str, grow: Callable[[Term, Widths], Term]) -> Term:
+    """Negative pads are a Slice. It comes first where the border is copied from what is left."""
+    grown = {axis: (larger(before, 0), larger(after, 0)) for axis, (before, after) in widths.items()}
+    return _cropped(grow(x, grown), widths) if mode == "constant" else grow(_cropped(x, widths), grown)
+
+
 @decomposes("Pad")
 def pad_and_crop(x: Term, pads: Term, value: Term | None = None, axes: Term | None = None, *, mode: str) -> Term:
-    """Negative pads are a Slice. It comes first where the border is copied from what is left."""
+    """A Pad for the positive pads, and a Slice for the negative ones."""
     widths = _widths(x, pads, axes)
     require(not _only_grows(widths), "it has no negative pads")
-    grown = {axis: (larger(before, 0), larger(after, 0)) for axis, (before, after) in widths.items()}
-    if mode == "constant":
-        return _cropped(padded(x, grown, value), widths)
-    return padded(_cropped(x, widths), grown, mode=mode)
+    return _grown_and_cropped(x, widths, mode, lambda x, grown: padded(x, grown, value, mode))
 
 
 def _copied_from(places: Term, size: Any, mode: str) -> Term:
@@ -78,24 +92,25 @@ def _border(x: Term, axis: int, width: Any, is_after: bool, value: Term, mode: s
 @decomposes("Pad")
 def pad_by_concat(x: Term, pads: Term, value: Term | None = None, axes: Term | None = None, *, mode: str) -> Term:
     """Axis by axis, join the borders to the tensor."""
-    widths, fill = _widths(x, pads, axes), zero(x) if value is None else value
-    require(_only_grows(widths), "its pads may be negative")
-    for axis, (before, after) in widths.items():
-        front = [] if same_size(before, 0) else [_border(x, axis, before, False, fill, mode)]
-        back = [] if same_size(after, 0) else [_border(x, axis, after, True, fill, mode)]
-        x = joined([*front, x, *back], axis)
-    return x
+    fill = zero(x) if value is None else value
+
+    def grow(x: Term, widths: Widths) -> Term:
+        for axis, (before, after) in widths.items():
+            front = [] if same_size(before, 0) else [_border(x, axis, before, False, fill, mode)]
+            back = [] if same_size(after, 0) else [_border(x, axis, after, True, fill, mode)]
+            x = joined([*front, x, *back], axis)
+        return x
+
+    return _grown_and_cropped(x, _widths(x, pads, axes), mode, grow)
 
 
 @decomposes("Pad")
 def pad_by_conv(x: Term, pads: Term, value: Term | None = None, axes: Term | None = None) -> Term:
     """Zeros around an image are the padding of a depthwise 1x1 convolution with weights of 1."""
     widths = _widths(x, pads, axes)
-    require(x.rank == 4 and is_float(x.dtype) and widths and widths.keys() <= {2, 3}, "it must pad an image")
+    require(widths and min(widths) > 1, "it must pad spatial axes only")
     require(_only_grows(widths) and (value is None or (value.constant and value.value == 0)), "it must add zeros")
-    require(min(x.shape[1:]) > 0, "its input is empty")
-    (top, bottom), (left, right), channels = widths.get(2, (0, 0)), widths.get(3, (0, 0)), int(x.shape[1])
-    return op.Conv(x, np.ones((channels, 1, 1, 1)), group=channels, pads=[top, left, bottom, right])
+    return by_unit_conv(x, pads=[widths.get(axis, (0, 0))[side] for side in (0, 1) for axis in range(2, x.rank)])
 
 
 @decomposes("CenterCropPad")

@@ -30,38 +30,33 @@ def reshape_copying_zeros(x: Term, shape: Term, *, allowzero: int) -> Term:
     return op.Reshape(op.Expand(row, cast(cast(shape, bool), np.int64)), shape)
 
 
-@decomposes("Reshape", domain=NOT_EMPTY)
-def reshape_without_allowzero(x: Term, shape: Term, *, allowzero: int) -> Term:
-    """Only an empty tensor has a 0 in its shape."""
-    require(allowzero, "it has no allowzero")
-    return op.Reshape(x, shape)
-
-
 def _spelt(x: Term, shape: Term, allowzero: int) -> list[int]:
-    """The shape in constants: 0 for a dimension that stays where it is, and -1 for one other."""
-    require(allowzero or not shape.constant, "its shape is constant already")
+    """The shape in constants: 0 for a dimension that stays where it is, and -1 for any other that is not known."""
     result = op.Reshape(x, shape, allowzero=allowzero).shape
     stays = [axis < x.rank and same_size(size, x.shape[axis]) for axis, size in enumerate(result)]
-    spelt = [size if is_static(size) and size else 0 if same else -1 for size, same in zip(result, stays)]
-    require(spelt.count(-1) <= 1, "more than one of its new dimensions is known only at run time")
-    return spelt
+    return [size if is_static(size) and size else 0 if same else -1 for size, same in zip(result, stays)]
 
 
 @decomposes("Reshape")
 def reshape_to_constant(x: Term, shape: Term, *, allowzero: int) -> Term:
     """A constant shape: 0 copies a dimension, and -1 takes what is left."""
-    spelt = _spelt(x, shape, allowzero)
-    was_open = any(same_size(size, -1) for size in dims_in(shape, "dimensions", signed=True))
-    require(was_open or not {0, -1} <= set(spelt), "a -1 beside a dimension that may be 0 has no one value")
+    require(allowzero or not shape.constant, "its shape is constant already")
+    spelt, given = _spelt(x, shape, allowzero), dims_in(shape, "dimensions", signed=True)
+    require(spelt.count(-1) <= 1, "more than one of its new dimensions is known only at run time")
+    if {0, -1} <= set(spelt):
+        require(same_size(given[spelt.index(-1)], -1), "a -1 beside a dimension that may be 0 has no one value")
     return op.Reshape(x, spelt)
 
 
 @decomposes("Reshape", domain=NOT_EMPTY)
-def reshape_to_open_constant(x: Term, shape: Term, *, allowzero: int) -> Term:
-    """A constant shape with both 0 and -1."""
-    spelt = _spelt(x, shape, allowzero)
-    require({0, -1} <= set(spelt), "its constant shape needs no such assumption")
-    return op.Reshape(x, spelt)
+def reshape_not_empty(x: Term, shape: Term, *, allowzero: int) -> Term:
+    """Where no dimension is 0, `allowzero` means nothing, and a -1 may stand beside any others."""
+    require(x.type.count != 0 and (not allowzero or not shape.constant or shape.value.all()), "its input is empty")
+    is_known = not shape.constant and x.type.shape is not None and shape.type.count is not None
+    if is_known and (spelt := _spelt(x, shape, allowzero)).count(-1) == 1:
+        return op.Reshape(x, spelt)
+    require(allowzero, "it has no allowzero, and no constant shape fits")
+    return op.Reshape(x, shape)
 
 
 def _units(dims: Sequence[Any]) -> list[int]:

@@ -9,7 +9,7 @@ import numpy as np
 from onnx_rewrite import decomposes, op, require
 from onnx_rewrite.dsl.dim import same_size
 from onnx_rewrite.dsl.term import Term
-from onnx_rewrite.patterns._indices import flat_index, merged, positions, sorting
+from onnx_rewrite.patterns._indices import column, flat_index, merged, positions, sorting
 from onnx_rewrite.patterns._precision import cast
 from onnx_rewrite.patterns._shapes import arange, move_axis, part, reshape
 
@@ -36,8 +36,8 @@ def _row_order(rows: Term) -> Term:
         return sorting(op.Reshape(rows, [-1]))[1]
 
     def by_column(i: Term, going: Term, order: Term) -> tuple[Term, ...]:
-        column = op.Gather(op.Gather(rows, (width - 1) - i, axis=1), order)
-        return going, op.Gather(order, sorting(column)[1])
+        keys = op.Gather(op.Gather(rows, (width - 1) - i, axis=1), order)
+        return going, op.Gather(order, sorting(keys)[1])
 
     result: Term = op.Loop(width, None, arange(count), body=by_column)
     return result
@@ -97,4 +97,4 @@ def non_max_suppression(
     chosen = _places_of(op.Reshape(kept, [-1]))
     group = chosen / op.Max(count, 1)
     columns = group / op.Max(classes, 1), op.Mod(group, op.Max(classes, 1)), op.Gather(op.Reshape(order, [-1]), chosen)
-    return op.Concat(*(op.Reshape(column, [-1, 1]) for column in columns), axis=1)
+    return op.Concat(*(column(values) for values in columns), axis=1)

@@ -11,8 +11,7 @@ import numpy as np
 from onnx_rewrite import decomposes, op, require
 from onnx_rewrite.dsl.dim import larger, same_size, smaller
 from onnx_rewrite.dsl.term import Term
-from onnx_rewrite.ir.types import is_float
-from onnx_rewrite.patterns._indices import dims_in, never_negative, padded, replaced, stepped
+from onnx_rewrite.patterns._indices import by_unit_conv, dims_in, never_negative, padded, replaced, stepped
 from onnx_rewrite.patterns._shapes import END, arange, ints, is_static, part, positive, reshape
 
 #: Exporters write "to the end" as a bound at least this large.
@@ -144,13 +143,11 @@ def slice_by_conv(x: Term, starts: Term, ends: Term, axes: Term | None = None, s
     """The steps over an image are the strides of a depthwise 1x1 convolution with weights of 1."""
     cuts = _cuts(x, starts, ends, axes, steps)
     strides = {cut.axis: cut.step for cut in cuts if cut.step != 1}
-    require(strides and strides.keys() <= {2, 3} and min(strides.values()) > 0, "it must step forward over an image")
-    require(x.rank == 4 and is_float(x.dtype), "it must step forward over an image")
-    require(all(cut.length > 0 for cut in cuts) and min(x.shape[1:]) > 0, "its result is empty")
-    window = _sliced(x, [cut._replace(step=1) for cut in cuts if not cut._replace(step=1).is_whole])
-    channels = int(window.shape[1])
-    weights = np.ones((channels, 1, 1, 1))
-    return op.Conv(window, weights, group=channels, strides=[strides.get(2, 1), strides.get(3, 1)])
+    require(strides and min(strides) > 1 and min(strides.values()) > 0, "it must step forward over spatial axes")
+    return by_unit_conv(
+        _sliced(x, [cut._replace(step=1) for cut in cuts if not cut._replace(step=1).is_whole]),
+        strides=[strides.get(axis, 1) for axis in range(2, x.rank)],
+    )
 
 
 @decomposes("Split")

@@ -10,7 +10,7 @@ from onnx_rewrite import decomposes, op, require
 from onnx_rewrite.dsl.dim import larger
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.ir.types import Array, dtype_of, is_float
-from onnx_rewrite.patterns._indices import dims_in, from_front, zero
+from onnx_rewrite.patterns._indices import column, dims_in, from_front, zero
 from onnx_rewrite.patterns._precision import cast, is_half, widened
 from onnx_rewrite.patterns._shapes import along, arange, reshape
 
@@ -24,7 +24,7 @@ def constant_of_shape(shape: Term, *, value: Array | None) -> Term:
 def _diagonals(x: Term) -> Term:
     """Column minus row, over the last two axes."""
     size = [op.Gather(op.Shape(x), axis) for axis in (-2, -1)] if x.type.shape is None else x.shape[-2:]
-    return arange(size[1]) - op.Reshape(arange(size[0]), [-1, 1])
+    return arange(size[1]) - column(arange(size[0]))
 
 
 @decomposes("Trilu")
@@ -65,7 +65,6 @@ def _is(x: Term, number: int) -> bool:
 
 def _length(start: Term, limit: Term, delta: Term) -> Any:
     """max(ceil((limit - start) / delta), 0), as a dimension."""
-    require(not is_half(start), "16-bit floats cannot count that far")
     if not is_float(start.dtype):
         start, limit, delta = (cast(x, np.int64) for x in (start, limit, delta))
     steps = limit if _is(start, 0) else limit - start
@@ -83,6 +82,7 @@ def _progression(counts: Term, start: Term, delta: Term) -> Term:
 
 
 @decomposes("Range")
+@widened
 def range_by_non_zero(start: Term, limit: Term, delta: Term) -> Term:
     """start + i * delta, where i are the places of the elements in a vector of ones."""
     ones = op.ConstantOfShape([_length(start, limit, delta)], value=np.ones(1, np.float32))
@@ -90,6 +90,7 @@ def range_by_non_zero(start: Term, limit: Term, delta: Term) -> Term:
 
 
 @decomposes("Range")
+@widened
 def range_by_cum_sum(start: Term, limit: Term, delta: Term) -> Term:
     """start + i * delta, where i is the running sum of a vector of ones."""
     ones = op.ConstantOfShape([_length(start, limit, delta)], value=np.ones(1, np.int64))
@@ -97,6 +98,7 @@ def range_by_cum_sum(start: Term, limit: Term, delta: Term) -> Term:
 
 
 @decomposes("Range")
+@widened
 def range_by_loop(start: Term, limit: Term, delta: Term) -> Term:
     """start + i * delta, where i are the trip numbers of a loop."""
     _, counts = op.Loop(_length(start, limit, delta), True, 0, body=lambda i, going, idle: (going, idle, i))

@@ -53,6 +53,8 @@ def flatten(node: Draft) -> None:
 def squeeze(node: Draft) -> None:
     shape = node.shape(1)
     axes = node.axes(len(shape))
+    if node.version < 11:
+        axes.sort()  # In any other order, ONNX's own inference of these versions gives a wrong rank.
     for axis in axes:
         shape[axis] = 1
     node.tensor(shape)
