@@ -11,7 +11,7 @@ import numpy as np
 
 from onnx_rewrite import decomposes, op, require
 from onnx_rewrite.dsl.dim import larger, same_size
-from onnx_rewrite.dsl.rule import Domain
+from onnx_rewrite.dsl.rule import Domain, reforms
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.patterns._shapes import END, is_static, move_axis, reshape, transpose
 from onnx_rewrite.patterns._windows import (
@@ -100,8 +100,6 @@ def conv_transpose_by_subpixels(x: Term, w: Term, bias: Term | None = None, *, g
     require(all(f.dilation == 1 and f.taps % f.stride == 0 for f in frame), "its strides do not divide its kernel")
     kernel, rank = [window.taps // window.stride for window in frame], len(frame)
     require(max(kernel) == 1 or _has_finite_weights(w), "its weights must be constant and finite")
-    has_few_phases = 1 < math.prod(window.stride for window in frame) <= MOST_PARTS
-    require(group == 1 or max(kernel) == 1 or not has_few_phases, "with groups, a Conv for each phase is faster")
     maps, channels = (w := _filters(w, group)).shape[:2]
     taps = np.arange(math.prod(f.taps for f in frame)).reshape(
         [n for k, f in zip(kernel, frame) for n in (k, f.stride)]
@@ -186,7 +184,7 @@ def conv_transpose_by_matmul(x: Term, w: Term, bias: Term | None = None, *, grou
     return with_bias(_cut(reshape(y, [batch, maps, *sizes]), frame), bias)
 
 
-@decomposes("ConvTranspose")
+@reforms("ConvTranspose")
 def conv_transpose_explicit_pads(x: Term, w: Term, bias: Term | None = None, *, group: int, **given: Any) -> Term:
     """`auto_pad`, `output_shape` and `output_padding` as `pads`."""
     implied = given["auto_pad"] != "NOTSET" or given.get("output_shape") or any(given.get("output_padding", ()))
@@ -196,7 +194,7 @@ def conv_transpose_explicit_pads(x: Term, w: Term, bias: Term | None = None, *, 
     return op.ConvTranspose(x, w, bias, group=group, **attributes)
 
 
-@decomposes("ConvTranspose")
+@reforms("ConvTranspose")
 def conv_transpose_then_cut(x: Term, w: Term, bias: Term | None = None, *, group: int, **given: Any) -> Term:
     """The whole result, then Slice or Pad, then the bias."""
     frame = _frame(x, w, given)
@@ -204,7 +202,7 @@ def conv_transpose_then_cut(x: Term, w: Term, bias: Term | None = None, *, group
     return with_bias(_cut(op.ConvTranspose(x, w, group=group, **spelt(unpadded(frame))), frame), bias)
 
 
-@decomposes("ConvTranspose")
+@reforms("ConvTranspose")
 def conv_transpose_1d_as_2d(x: Term, w: Term, bias: Term | None = None, **given: Any) -> Term:
     """The same transposed convolution on an image of one row."""
     require(x.rank == 3, "it is not 1-D")

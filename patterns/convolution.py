@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from onnx_rewrite import decomposes, op, require
+from onnx_rewrite.dsl.rule import reforms
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.patterns._indices import total
 from onnx_rewrite.patterns._interpolation import sampled
@@ -49,7 +50,7 @@ def conv_by_matmul(x: Term, w: Term, bias: Term | None = None, *, group: int, **
     return with_bias(_times_columns(w, columns, group, places), bias)
 
 
-@decomposes("Conv")
+@reforms("Conv")
 def conv_by_pointwise(x: Term, w: Term, bias: Term | None = None, *, group: int, **given: Any) -> Term:
     """A 1x1 convolution of the patches, which needs no strides, dilations or padding."""
     frame = frame_of(x, _kernel(w, given), **given)
@@ -60,14 +61,14 @@ def conv_by_pointwise(x: Term, w: Term, bias: Term | None = None, *, group: int,
     return reshape(y, [*y.shape[:2], *places])
 
 
-@decomposes("Conv")
+@reforms("Conv")
 def conv_explicit_pads(x: Term, w: Term, bias: Term | None = None, *, group: int, **given: Any) -> Term:
     """`auto_pad` as `pads`."""
     require(given["auto_pad"] != "NOTSET", "it has no auto_pad")
     return op.Conv(x, w, bias, group=group, **spelt(frame_of(x, _kernel(w, given), **given)))
 
 
-@decomposes("Conv")
+@reforms("Conv")
 def conv_pad_first(x: Term, w: Term, bias: Term | None = None, *, group: int, **given: Any) -> Term:
     """Pad, then a convolution without padding."""
     frame = frame_of(x, _kernel(w, given), **given)
@@ -75,14 +76,14 @@ def conv_pad_first(x: Term, w: Term, bias: Term | None = None, *, group: int, **
     return op.Conv(padded(x, frame), w, bias, group=group, **spelt(unpadded(frame)))
 
 
-@decomposes("Conv")
+@reforms("Conv")
 def conv_1d_as_2d(x: Term, w: Term, bias: Term | None = None, **given: Any) -> Term:
     """The same convolution on an image of one row."""
     require(x.rank == 3, "it is not 1-D")
     return one_row("Conv", x, w, bias, **given)
 
 
-@decomposes("Conv")
+@reforms("Conv")
 def conv_3d_as_2d(x: Term, w: Term, bias: Term | None = None, *, group: int, **given: Any) -> Term:
     """A 2-D convolution, with the kernel's depth among the channels and the result's depth in the batch."""
     require(x.rank == 5, "it is not 3-D")
@@ -99,7 +100,7 @@ def conv_3d_as_2d(x: Term, w: Term, bias: Term | None = None, *, group: int, **g
     return reshape(move_axis(planes, 1, 2), [batch, y.shape[1], depth, *y.shape[2:]])
 
 
-@decomposes("Conv")
+@reforms("Conv")
 def conv_then_bias(x: Term, w: Term, bias: Term, **given: Any) -> Term:
     """Conv(x, W) + B"""
     require(not bias.constant, "its bias is constant")
@@ -119,13 +120,13 @@ def _each_group(name: str, x: Term, w: Term, bias: Term | None, group: int, give
     return op.Concat(*results, axis=1)
 
 
-@decomposes("Conv")
+@reforms("Conv")
 def conv_per_group(x: Term, w: Term, bias: Term | None = None, *, group: int, **given: Any) -> Term:
     """One convolution for each group."""
     return _each_group("Conv", x, w, bias, group, given)
 
 
-@decomposes("ConvTranspose")
+@reforms("ConvTranspose")
 def conv_transpose_per_group(x: Term, w: Term, bias: Term | None = None, *, group: int, **given: Any) -> Term:
     """One transposed convolution for each group."""
     return _each_group("ConvTranspose", x, w, bias, group, given)

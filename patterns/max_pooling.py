@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from onnx_rewrite import decomposes, op, require
+from onnx_rewrite.dsl.rule import reforms
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.ir.types import is_float
 from onnx_rewrite.patterns._indices import dims_in
@@ -45,13 +46,13 @@ def _padded_for_max(x: Term, frame: Frame) -> Term:
     return padded(x, frame, _lowest(x))
 
 
-@decomposes("MaxPool")
+@reforms("MaxPool")
 def max_pool_explicit_pads(x: Term, **given: Any) -> Term:
     """`auto_pad` and `ceil_mode` as `pads`."""
     return op.MaxPool(x, **explicit_pads(pool_frame(x, given), given))
 
 
-@decomposes("MaxPool")
+@reforms("MaxPool")
 def max_pool_plain(x: Term, *, storage_order: int, **given: Any) -> Term:
     """The same pool without the attributes that change nothing."""
     is_undilated = set(given.get("dilations", ())) == {1}
@@ -59,7 +60,7 @@ def max_pool_plain(x: Term, *, storage_order: int, **given: Any) -> Term:
     return op.MaxPool(x, **given | ({"dilations": None} if is_undilated else {}))
 
 
-@decomposes("MaxPool")
+@reforms("MaxPool")
 def max_pool_pad_first(x: Term, **given: Any) -> Term:
     """Pad, then a pool without padding."""
     frame = pool_frame(x, given)
@@ -67,14 +68,14 @@ def max_pool_pad_first(x: Term, **given: Any) -> Term:
     return op.MaxPool(_padded_for_max(x, frame), **spelt(unpadded(frame)))
 
 
-@decomposes("MaxPool")
+@reforms("MaxPool")
 def max_pool_1d_as_2d(x: Term, **given: Any) -> Term:
     """The same pool on an image of one row."""
     require(x.rank == 3, "it is not 1-D")
     return one_row("MaxPool", x, **given)
 
 
-@decomposes("MaxPool")
+@reforms("MaxPool")
 def max_pool_of_floats(x: Term, **given: Any) -> Term:
     """8-bit integers pooled as floats, which hold them exactly."""
     require(not is_float(x.dtype), "it is on floats already")

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from onnx_rewrite import decomposes, op, require
+from onnx_rewrite.dsl.rule import reforms
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.patterns._precision import cast, widened
 from onnx_rewrite.patterns._shapes import along, arange, is_static, reshape
@@ -63,7 +64,7 @@ def average_pool_by_conv(x: Term, *, count_include_pad: int, **given: Any) -> Te
     return _recounted(_window_sums(x, frame, 1 / math.prod(given["kernel_shape"])), x, frame, count_include_pad)
 
 
-@decomposes("AveragePool")
+@reforms("AveragePool")
 def average_pool_explicit_pads(x: Term, *, count_include_pad: int, **given: Any) -> Term:
     """`auto_pad` and `ceil_mode` as `pads`."""
     frame = pool_frame(x, given)
@@ -71,7 +72,7 @@ def average_pool_explicit_pads(x: Term, *, count_include_pad: int, **given: Any)
     return op.AveragePool(x, count_include_pad=count_include_pad, **explicit_pads(frame, given))
 
 
-@decomposes("AveragePool")
+@reforms("AveragePool")
 def average_pool_counting_pads(x: Term, *, count_include_pad: int, **given: Any) -> Term:
     """The mean that counts all padding, times taps / the taps that count."""
     frame = pool_frame(x, given)
@@ -80,7 +81,7 @@ def average_pool_counting_pads(x: Term, *, count_include_pad: int, **given: Any)
     return _recounted(op.AveragePool(source, count_include_pad=1, **spelt(inner)), x, frame, count_include_pad)
 
 
-@decomposes("AveragePool")
+@reforms("AveragePool")
 def average_pool_pad_first(x: Term, *, count_include_pad: int, **given: Any) -> Term:
     """Pad, a pool without padding, and times taps / the taps that count."""
     frame = pool_frame(x, given)
@@ -88,7 +89,7 @@ def average_pool_pad_first(x: Term, *, count_include_pad: int, **given: Any) -> 
     return _recounted(op.AveragePool(padded(x, frame), **spelt(unpadded(frame))), x, frame, count_include_pad)
 
 
-@decomposes("AveragePool")
+@reforms("AveragePool")
 def average_pool_1d_as_2d(x: Term, **given: Any) -> Term:
     """The same pool on an image of one row."""
     require(x.rank == 3, "it is not 1-D")

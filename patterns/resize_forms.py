@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from onnx_rewrite import decomposes, op, require
+from onnx_rewrite import op, require
+from onnx_rewrite.dsl.rule import reforms
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.patterns._resizing import TRANSFORMATION, Axis, Options, resized_axes
 
@@ -71,7 +72,7 @@ def _respelt(x: Term, given: tuple[Term | None, ...], options: Options, by_sizes
     return y
 
 
-@decomposes("Resize")
+@reforms("Resize")
 def resize_with_scales(
     x: Term, roi: Term | None = None, scales: Term | None = None, sizes: Term | None = None, **options: Any
 ) -> Term:
@@ -79,7 +80,7 @@ def resize_with_scales(
     return _respelt(x, (roi, scales, sizes), options, by_sizes=False)
 
 
-@decomposes("Resize")
+@reforms("Resize")
 def resize_with_sizes(
     x: Term, roi: Term | None = None, scales: Term | None = None, sizes: Term | None = None, **options: Any
 ) -> Term:
@@ -87,7 +88,7 @@ def resize_with_sizes(
     return _respelt(x, (roi, scales, sizes), options, by_sizes=True)
 
 
-@decomposes("Resize")
+@reforms("Resize")
 def resize_asymmetric(
     x: Term, roi: Term | None = None, scales: Term | None = None, sizes: Term | None = None, **options: Any
 ) -> Term:
@@ -98,7 +99,7 @@ def resize_asymmetric(
     return _respelt(x, (roi, scales, sizes), options, sizes is not None, **changes)
 
 
-@decomposes("Resize")
+@reforms("Resize")
 def resize_half_pixel(
     x: Term, roi: Term | None = None, scales: Term | None = None, sizes: Term | None = None, **options: Any
 ) -> Term:
@@ -110,7 +111,7 @@ def resize_half_pixel(
     return _respelt(x, (roi, scales, sizes), options, sizes is not None, **changes)
 
 
-@decomposes("Resize")
+@reforms("Resize")
 def resize_1d_as_2d(
     x: Term, roi: Term | None = None, scales: Term | None = None, sizes: Term | None = None, **options: Any
 ) -> Term:
