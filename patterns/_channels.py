@@ -20,10 +20,12 @@ def _folded(x: Term, statistics: tuple[Term, ...], epsilon: float, axis: int) ->
     require(all(term.value is not None for term in statistics), "its statistics must be constant")
     shape = [-1] + [1] * (0 if axis == -1 else x.rank - 1 - axis)
     g, b, m, v = (term.value.astype(np.float64).reshape(shape) for term in statistics)
+    require(all(np.isfinite(values).all() for values in (g, b, m, v)), "its statistics are not finite")
     require((v + epsilon > 0).all(), "its variance is not positive")
     return g, b, m, g / np.sqrt(v + epsilon)
 
 
+@np.errstate(all="ignore")
 def scaled_and_shifted(x: Term, *statistics: Term, epsilon: float, axis: int) -> Term:
     """The statistics are the scale, the bias, the mean and the variance."""
     g, b, m, w = _folded(x, statistics, epsilon, axis)
@@ -33,6 +35,7 @@ def scaled_and_shifted(x: Term, *statistics: Term, epsilon: float, axis: int) ->
     return x * w + (b - m * w)
 
 
+@np.errstate(all="ignore")
 def centred_and_scaled(x: Term, *statistics: Term, epsilon: float, axis: int) -> Term:
     _, b, m, w = _folded(x, statistics, epsilon, axis)
     require((m.astype(x.dtype) == m).all(), f"{x.dtype.name} cannot hold its mean")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from onnx_rewrite.dsl.builder import op
-from onnx_rewrite.dsl.rule import Decomposition, Function, decomposes
+from onnx_rewrite.dsl.rule import Function
 from onnx_rewrite.dsl.signals import require
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.ir.types import is_float
@@ -17,17 +17,17 @@ from onnx_rewrite.patterns._precision import cast
 from onnx_rewrite.patterns._shapes import along, arange, is_static, part, reduced_axes, reshape, transpose
 
 Combine = Callable[[Term, Term], Term]
-#: float32 holds every whole number up to this one.
-WHOLE_IN_FLOAT32 = 2**24
+#: Even a target that computes floats in float16 holds every whole number up to this one.
+_WHOLE_IN_HALF = 2**11
 LARGEST_HALF = 65504
 #: Bounds on a scale that float16 holds as normal numbers, and their reciprocals too.
 _LEAST_SCALE, _MOST_SCALE = 2.0**-14, 2.0**14
 
 
-def form_of(op_type: str, name: str, formula: Function) -> Decomposition:
-    """A rule from a formula that several ops share."""
-    formula.__name__ = name
-    return decomposes(op_type)(formula)
+def needs_float32(formula: Function) -> Function:
+    """Marks a formula that widens its own 16-bit floats, because its inner values may overflow them."""
+    vars(formula)["needs_float32"] = True
+    return formula
 
 
 def mirrored(x: Term) -> Term:
@@ -99,7 +99,7 @@ def finite(x: Term) -> Term:
 def first_false(mask: Term, axis: int, keepdims: int = 1, from_the_end: int = 0) -> Term:
     """An index along an axis. It is found in floats, which more targets take, where they hold it."""
     n = mask.shape[axis]
-    dtype = np.float32 if is_static(n) and n <= WHOLE_IN_FLOAT32 else np.int64
+    dtype = np.float32 if is_static(n) and n <= _WHOLE_IN_HALF else np.int64
     index, penalty = along(cast(arange(n), dtype), axis, mask.rank), cast(mask, dtype) * n
     if from_the_end:
         return cast(op.ReduceMax(index - penalty, [axis], keepdims=keepdims), np.int64)

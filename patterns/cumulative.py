@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from onnx_rewrite import decomposes, op, require
-from onnx_rewrite.dsl.rule import Decomposition, Domain
+from onnx_rewrite.dsl.rule import Domain
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.patterns._precision import widened
-from onnx_rewrite.patterns._reducing import Combine, edge, finite, form_of
+from onnx_rewrite.patterns._reducing import Combine, edge, finite
 from onnx_rewrite.patterns._shapes import ints, is_static, part, reshape
 
 #: The steps that are written out for an axis of unknown length, where there is no Loop.
@@ -91,17 +91,11 @@ def log_cum_sum_exp(x: Term, *, axis: int) -> Term:
     return _running(x, axis, _log_add_exp)
 
 
-def _run_time_axis(op_type: str, name: str) -> Decomposition:
-    def formula(x: Term, axis: Term, **options: Any) -> Term:
-        """The result along every axis, and the one that is asked for"""
-        require(axis.value is None and x.rank > 1, "its axis is known")
-        y, axis = op[op_type](x, 0, **options), reshape(axis, [])
-        for a in range(1, x.rank):
-            y = op.Where((axis == a) | (axis == a - x.rank), op[op_type](x, a, **options), y)
-        return y
-
-    return form_of(op_type, name, formula)
-
-
-cum_sum_run_time_axis = _run_time_axis("CumSum", "cum_sum_run_time_axis")
-cum_prod_run_time_axis = _run_time_axis("CumProd", "cum_prod_run_time_axis")
+@decomposes("CumSum", "CumProd")
+def cumulative_run_time_axis(x: Term, axis: Term, *, op_type: str, **options: Any) -> Term:
+    """The result along every axis, and of those the one that is asked for"""
+    require(axis.value is None and x.rank > 1, "its axis is known")
+    y, axis = op[op_type](x, 0, **options), reshape(axis, [])
+    for a in range(1, x.rank):
+        y = op.Where((axis == a) | (axis == a - x.rank), op[op_type](x, a, **options), y)
+    return y

@@ -9,6 +9,7 @@ import numpy as np
 
 from onnx_rewrite import decomposes, op, require
 from onnx_rewrite.dsl.dim import larger, same_size, smaller
+from onnx_rewrite.dsl.rule import reforms
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.patterns._indices import positions
 from onnx_rewrite.patterns._precision import cast, is_half, widened
@@ -45,13 +46,13 @@ def _plain_gemm(
     return op.Gemm(_swapped(a, transA), _times(alpha, _swapped(b, bool(transB) != wanted)), bias, transB=wanted)
 
 
-@decomposes("Gemm")
+@reforms("Gemm")
 def gemm_plain(a: Term, b: Term, c: Term | None = None, **options: Any) -> Term:
     """Gemm(A', alpha · B', beta · C)"""
     return _plain_gemm(a, b, c, 0, **options)
 
 
-@decomposes("Gemm")
+@reforms("Gemm")
 def gemm_fully_connected(a: Term, b: Term, c: Term | None = None, **options: Any) -> Term:
     """Gemm(A', alpha · B'ᵀ, beta · C) with transB=1"""
     return _plain_gemm(a, b, c, 1, **options)
@@ -101,7 +102,7 @@ def matmul_by_gemm(a: Term, b: Term) -> Term:
     return reshape(op.Gemm(*matrices or ()), shape)
 
 
-@decomposes("MatMul")
+@reforms("MatMul")
 def matmul_of_low_rank(a: Term, b: Term) -> Term:
     """MatMul of two matrices, or of two stacks of the same length"""
     left, right, shape = _as_matrices(a, b)

@@ -36,6 +36,10 @@ def negative_log_likelihood(
 @decomposes("SoftmaxCrossEntropyLoss")
 @widened
 def softmax_cross_entropy(scores: Term, labels: Term, weight: Term | None = None, **options: Any) -> Any:
-    """The negative log likelihood of LogSoftmax(scores)"""
-    log_probabilities = op.LogSoftmax(scores, axis=1)
+    """The negative log likelihood of s - log1p(sum(exp(s)) - 1), with s = scores - max(scores)"""
+    peak = op.ReduceMax(scores, [1])
+    shifted, is_peak = scores - peak, scores == peak
+    # The peaks' ones are summed apart, so that a small loss keeps its digits.
+    rest, ones = (op.ReduceSum(y, [1]) for y in (op.Where(is_peak, 0, op.Exp(shifted)), cast(is_peak, scores.dtype)))
+    log_probabilities = shifted - op.Log1p(rest + (ones - 1))
     return op.NegativeLogLikelihoodLoss(log_probabilities, labels, weight, **options), log_probabilities

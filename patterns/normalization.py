@@ -11,13 +11,12 @@ from onnx_rewrite import decomposes, op, require
 from onnx_rewrite.dsl.rule import Domain
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.ir.types import Array, dtype_of
+from onnx_rewrite.patterns._channels import centred_and_scaled, normalized, scaled_and_shifted
 from onnx_rewrite.patterns._indices import MOST_PIECES, total
 from onnx_rewrite.patterns._precision import cast, is_half, widened
-from onnx_rewrite.patterns._reducing import magnitude, others, require_room_to_sum
+from onnx_rewrite.patterns._reducing import magnitude, needs_float32, others, require_room_to_sum
 from onnx_rewrite.patterns._shapes import along, part, reshape
 
-#: Scale and shift cancel the mean only after rounding. It may be this many times the size of a layer's results.
-_MOST_CANCELLED, _MOST_CANCELLED_IN_HALF = 100, 8
 #: The smallest float16.
 _SHORTEST = 2.0**-24
 
@@ -58,21 +57,10 @@ def _standardized_scaled(x: Term, axes: list[int], epsilon: float) -> Term:
     return _over_rms_scaled(half - op.ReduceMean(half, axes), axes, epsilon / 4)
 
 
-def _statistics(x: Term, *terms: Term) -> list[Array]:
-    require(all(term.value is not None for term in terms), "its statistics must be constant")
-    return [term.value.astype(np.float64).reshape([-1] + [1] * (x.rank - 2)) for term in terms]
-
-
 @decomposes("BatchNormalization")
 def scale_shift(x: Term, scale: Term, bias: Term, mean: Term, var: Term, *, epsilon: float, momentum: float) -> Term:
     """x · w + b, with w = scale / sqrt(var + ε) and b = bias - mean · w folded in float64"""
-    g, b, m, v = _statistics(x, scale, bias, mean, var)
-    require((v + epsilon > 0).all(), "its variance is not positive")
-    w = g / np.sqrt(v + epsilon)
-    most = (_MOST_CANCELLED_IN_HALF if is_half(x) else _MOST_CANCELLED) * np.maximum(abs(g), abs(b))
-    # Pruned channels have no size of their own to go by.
-    require((abs(m * w) <= np.maximum(most, np.median(abs(g)))).all(), "its mean is too large beside its variance")
-    return x * w + (b - m * w)
+    return scaled_and_shifted(x, scale, bias, mean, var, epsilon=epsilon, axis=min(1, x.rank - 1))
 
 
 @decomposes("BatchNormalization")
@@ -80,16 +68,13 @@ def centre_scale_shift(
     x: Term, scale: Term, bias: Term, mean: Term, var: Term, *, epsilon: float, momentum: float
 ) -> Term:
     """(x - mean) · w + bias, with w = scale / sqrt(var + ε) folded in float64"""
-    g, b, m, v = _statistics(x, scale, bias, mean, var)
-    require((v + epsilon > 0).all(), "its variance is not positive")
-    return (x - m) * (g / np.sqrt(v + epsilon)) + b
+    return centred_and_scaled(x, scale, bias, mean, var, epsilon=epsilon, axis=min(1, x.rank - 1))
 
 
 @decomposes("BatchNormalization")
 def batch_norm(x: Term, scale: Term, bias: Term, mean: Term, var: Term, *, epsilon: float, momentum: float) -> Term:
     """(x - mean) · scale / sqrt(var + ε) + bias"""
-    g, b, m, v = (_per_channel(wide := _wide(x), term) for term in (scale, bias, mean, var))
-    return cast((wide - m) * (g / op.Sqrt(v + epsilon)) + b, x.dtype)
+    return normalized(x, scale, bias, mean, var, epsilon=epsilon, axis=min(1, x.rank - 1))
 
 
 @decomposes("BatchNormalization")
@@ -108,6 +93,7 @@ def batch_norm_training(
 
 
 @decomposes("LayerNormalization")
+@needs_float32
 def layer_norm(x: Term, scale: Term, bias: Term | None = None, *, axis: int, epsilon: float, stash_type: int) -> Any:
     """(x - mean) / sqrt(var + ε) · scale + bias, over the axes from `axis` on"""
     mean, centred, variance = _moments(_wide(x), _from_axis(x, axis))
@@ -126,6 +112,7 @@ def layer_norm_scaled(
 
 
 @decomposes("RMSNormalization")
+@needs_float32
 def rms_norm(x: Term, scale: Term, *, axis: int, epsilon: float, stash_type: int) -> Term:
     """x / sqrt(mean(x²) + ε) · scale, over the axes from `axis` on"""
     wide = _wide(x)

@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 
 from onnx_rewrite import decomposes, op, require
+from onnx_rewrite.dsl.rule import reforms
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.ir.types import DType, dtype_of
 from onnx_rewrite.patterns._precision import cast
@@ -51,15 +52,15 @@ def quantize(
 def quantize_by_adding(
     x: Term, scale: Term, zero: Term | None = None, *, output_dtype: int, precision: int, saturate: int, **layout: int
 ) -> Term:
-    """clip(x / scale + R) - (R - zero) with R = 1.5 · 2²³, where float32 rounds the sum to a whole number"""
+    """clip((x / scale + R) - (R - zero)) with R = 1.5 · 2²³, where float32 rounds the sum to a whole number"""
     code, shift = _code_dtype(zero, output_dtype), offset(zero, x, **layout)
     (low, high), origin = _code_range(code), _ROUNDER if shift is None else _ROUNDER - shift
-    # With the clipping between them, no optimiser can merge the two constants.
-    rounded = op.Min(op.Max(_steps(x, scale, precision=precision, **layout) + _ROUNDER, origin + low), origin + high)
-    return cast(rounded - origin, code)
+    # The Floor changes nothing, but makes an optimiser round the sum before it goes on.
+    rounded = op.Floor(_steps(x, scale, precision=precision, **layout) + _ROUNDER)
+    return cast(op.Clip(rounded - origin, low, high), code)
 
 
-@decomposes("QuantizeLinear")
+@reforms("QuantizeLinear")
 def quantize_per_tensor(
     x: Term, scale: Term, zero: Term | None = None, *, axis: int, block_size: int, precision: int, **options: int
 ) -> Term:
@@ -83,7 +84,7 @@ def dequantize(x: Term, scale: Term, zero: Term | None = None, *, output_dtype: 
     return _scaled(centred(x, zero, **layout), scale, output_dtype, **layout)
 
 
-@decomposes("DequantizeLinear")
+@reforms("DequantizeLinear")
 def dequantize_per_tensor(x: Term, scale: Term, zero: Term | None = None, *, output_dtype: int, **layout: int) -> Term:
     """(DequantizeLinear(x, 1) - zero) · scale"""
     require(scale.type.count != 1 or scale.dtype != np.float32, "it has one float32 scale already")

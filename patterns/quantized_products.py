@@ -14,11 +14,13 @@ from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.patterns._indices import scaled, total
 from onnx_rewrite.patterns._precision import cast
 from onnx_rewrite.patterns._quantizing import centred, spread
-from onnx_rewrite.patterns._reducing import WHOLE_IN_FLOAT32, Combine
+from onnx_rewrite.patterns._reducing import Combine
 from onnx_rewrite.patterns._shapes import along, is_static, reshape
 
 #: The most that a byte differs from its zero point.
 _SPAN = 255
+#: float32 holds every whole number up to this one.
+_WHOLE_IN_FLOAT32 = 2**24
 _NEAR_TIES = "a result that is within rounding error of halfway between two codes may take either"
 
 
@@ -34,9 +36,9 @@ def _digits(w: Term, base: int) -> list[Term]:
 def _is_exact(digit: Term, base: int, inner: Sequence[int]) -> bool:
     """Whether float32 holds every partial sum of products with bytes, in whatever order they are added."""
     if digit.value is not None:
-        return bool(_SPAN * abs(digit.value).sum(tuple(inner), np.float64).max(initial=0) <= WHOLE_IN_FLOAT32)
+        return bool(_SPAN * abs(digit.value).sum(tuple(inner), np.float64).max(initial=0) <= _WHOLE_IN_FLOAT32)
     length = math.prod(digit.shape[axis] for axis in inner)
-    return is_static(length) and _SPAN * base * length <= WHOLE_IN_FLOAT32
+    return is_static(length) and _SPAN * base * length <= _WHOLE_IN_FLOAT32
 
 
 def _exact(product: Combine, x: Term, w: Term, inner: Sequence[int]) -> Term:

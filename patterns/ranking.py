@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from onnx_rewrite import decomposes, op, require
+from onnx_rewrite.dsl.rule import reforms
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.patterns._indices import dims_in, positions, replaced
 from onnx_rewrite.patterns._precision import cast
@@ -38,14 +39,14 @@ def arg_max_by_top_k(x: Term, *, axis: int, keepdims: int) -> Term:
     return reshape(op.TopK(x, [1], axis=axis)[1], reduced_shape(x, [axis % x.rank], keepdims))
 
 
-@decomposes("ArgMax")
+@reforms("ArgMax")
 def arg_max_from_the_end(x: Term, *, axis: int, keepdims: int, select_last_index: int) -> Term:
     """n - 1 - argmax(x reversed), for the last of equal maxima"""
     require(select_last_index, "it takes the first index already")
     return x.shape[axis] - 1 - op.ArgMax(part(x, axis, -1, -END, -1), axis=axis, keepdims=keepdims)
 
 
-@decomposes("ArgMax")
+@reforms("ArgMax")
 def arg_max_last_axis(x: Term, *, axis: int, keepdims: int, select_last_index: int) -> Term:
     """ArgMax along the last axis, which is kept"""
     require(axis != x.rank - 1 or not keepdims, "it keeps the last axis already")
@@ -53,7 +54,7 @@ def arg_max_last_axis(x: Term, *, axis: int, keepdims: int, select_last_index: i
     return reshape(found, reduced_shape(x, [axis % x.rank], keepdims))
 
 
-@decomposes("TopK")
+@reforms("TopK")
 def top_k_largest(x: Term, k: Term, *, axis: int, largest: int, sorted: int) -> Any:
     """The largest of -x for the smallest of x, and always sorted"""
     require(not (largest and sorted), "it sorts the largest already")
@@ -61,22 +62,14 @@ def top_k_largest(x: Term, k: Term, *, axis: int, largest: int, sorted: int) -> 
     return values if largest else mirrored(values), indices
 
 
-@decomposes("TopK")
-def top_k_in_floats(x: Term, k: Term, **options: Any) -> Any:
-    """TopK of integers, in a float dtype that holds them all"""
-    require(x.dtype.kind in "iu" and x.dtype.itemsize <= 4, "it is not on integers of up to 32 bits")
-    values, indices = op.TopK(cast(x, np.promote_types(x.dtype, np.float32)), k, **options)
-    return cast(values, x.dtype), indices
-
-
-@decomposes("TopK")
+@reforms("TopK")
 def top_k_last_axis(x: Term, k: Term, *, axis: int, **options: Any) -> Any:
     """TopK along the last axis, between Transposes"""
     require(axis % x.rank != x.rank - 1, "its axis is the last already")
     return tuple(move_axis(y, -1, axis) for y in op.TopK(move_axis(x, axis, -1), k, axis=-1, **options))
 
 
-@decomposes("TopK")
+@reforms("TopK")
 def top_k_of_all(x: Term, k: Term, *, axis: int, largest: int, sorted: int) -> Any:
     """All elements sorted, and the first k of them, for a k that is known only at run time"""
     require(k.value is None, "its k is constant")

@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from onnx_rewrite import decomposes, op, require
-from onnx_rewrite.dsl.rule import Decomposition
+from onnx_rewrite.dsl.rule import reforms
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.ir.types import is_float
 from onnx_rewrite.patterns._precision import cast, widened
 from onnx_rewrite.patterns._reducing import (
     count,
     edge,
-    form_of,
     grouped,
     halved,
     lowest,
@@ -25,6 +24,8 @@ from onnx_rewrite.patterns._reducing import (
     reduced_shape,
 )
 from onnx_rewrite.patterns._shapes import END, arange, is_static, part, reduced_axes, reshape
+
+_COMMON = "ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin"
 
 
 def _over_axes(formula: Callable[[Term, list[int]], Term]) -> Callable[..., Term]:
@@ -102,57 +103,34 @@ def reduce_max_by_top_k(x: Term, over: list[int]) -> Term:
     return op.TopK(_never_empty(_rows(x, over)), [1], axis=1)[0]
 
 
-@decomposes("ReduceMax")
-def reduce_max_in_floats(x: Term, axes: Term | None = None, **options: Any) -> Term:
-    """max(x) in float32, for booleans and bytes"""
-    require(x.dtype.itemsize == 1, "its elements are wider than a byte")
-    peak = op.ReduceMax(cast(x, np.float32), axes, **options)
-    return peak > 0 if x.dtype == bool else cast(op.Max(peak, float(lowest(x))), x.dtype)
+@reforms(*_COMMON)
+def reduce_plain_axes(
+    x: Term, axes: Term | None = None, *, op_type: str, keepdims: int, noop_with_empty_axes: int
+) -> Term:
+    """The same with its axes listed, counted from the front and kept; over no axes, x itself"""
+    if not (over := reduced_axes(x, axes, noop_with_empty_axes)):
+        return x
+    require(not keepdims or axes is None or axes.value.tolist() != over, "its axes are plain already")
+    return reshape(op[op_type](x, over), reduced_shape(x, over, keepdims))
 
 
-def _plain_axes(op_type: str, name: str) -> Decomposition:
-    def formula(x: Term, axes: Term | None = None, *, keepdims: int, noop_with_empty_axes: int) -> Term:
-        """The same with its axes listed, counted from the front and kept; over no axes, x itself"""
-        if not (over := reduced_axes(x, axes, noop_with_empty_axes)):
-            return x
-        require(not keepdims or axes is None or axes.value.tolist() != over, "its axes are plain already")
-        return reshape(op[op_type](x, over), reduced_shape(x, over, keepdims))
-
-    return form_of(op_type, name, formula)
+@reforms(*_COMMON)
+def reduce_rows(x: Term, axes: Term | None = None, *, op_type: str, keepdims: int, noop_with_empty_axes: int) -> Term:
+    """The same along the rows of a matrix"""
+    over = reduced_axes(x, axes, noop_with_empty_axes)
+    require(over and (x.rank != 2 or over != [1]), "it is along the rows of a matrix already")
+    return reshape(op[op_type](_rows(x, over), [1]), reduced_shape(x, over, keepdims))
 
 
-def _last_axis(op_type: str, name: str) -> Decomposition:
-    def formula(x: Term, over: list[int]) -> Term:
-        """The same along the rows of a matrix"""
-        require(x.rank != 2 or over != [1], "it is along the rows of a matrix already")
-        return op[op_type](_rows(x, over), [1])
-
-    return form_of(op_type, name, _over_axes(formula))
-
-
-def _run_time_axes(op_type: str, name: str) -> Decomposition:
-    def formula(x: Term, axes: Term | None = None, *, keepdims: int, noop_with_empty_axes: int) -> Term:
-        """For each axis, the reduction is put in front of x, and a Slice picks one or the other"""
-        require(axes is not None and axes.value is None and x.rank, "its axes are constant")
-        assert axes is not None
-        listed, own = op.Reshape(axes, [-1, 1]), arange(x.rank)
-        hits = cast(listed == own, np.int64) + cast(listed == own - x.rank, np.int64)
-        chosen = op.ReduceSum(hits, [0], keepdims=0)
-        if not noop_with_empty_axes:
-            chosen = chosen + cast(op.Shape(axes) == 0, np.int64)
-        for axis in range(x.rank):
-            kept = cast(part(chosen, 0, axis, axis + 1) == 0, np.int64)
-            x = op.Slice(op.Concat(op[op_type](x, [axis]), x, axis=axis), kept, kept * (END - 1) + 1, [axis])
-        return x if keepdims else op.Reshape(x, op.Compress(op.Shape(x), chosen == 0, axis=0), allowzero=1)
-
-    return form_of(op_type, name, formula)
-
-
-reduce_sum_plain_axes = _plain_axes("ReduceSum", "reduce_sum_plain_axes")
-reduce_max_plain_axes = _plain_axes("ReduceMax", "reduce_max_plain_axes")
-reduce_mean_plain_axes = _plain_axes("ReduceMean", "reduce_mean_plain_axes")
-reduce_sum_last_axis = _last_axis("ReduceSum", "reduce_sum_last_axis")
-reduce_max_last_axis = _last_axis("ReduceMax", "reduce_max_last_axis")
-reduce_sum_run_time_axes = _run_time_axes("ReduceSum", "reduce_sum_run_time_axes")
-reduce_max_run_time_axes = _run_time_axes("ReduceMax", "reduce_max_run_time_axes")
-reduce_prod_run_time_axes = _run_time_axes("ReduceProd", "reduce_prod_run_time_axes")
+@decomposes("ReduceSum", "ReduceMax", "ReduceProd")
+def reduce_run_time_axes(x: Term, axes: Term, *, op_type: str, keepdims: int, noop_with_empty_axes: int) -> Term:
+    """For each axis, the reduction along it is put in front of x, and a Slice picks one or the other"""
+    require(axes.value is None and x.rank, "its axes are constant")
+    listed, own = op.Reshape(axes, [-1, 1]), arange(x.rank)
+    chosen = op.ReduceSum(cast(listed == own, np.int64) + cast(listed == own - x.rank, np.int64), [0], keepdims=0)
+    if not noop_with_empty_axes:
+        chosen = chosen + cast(op.Shape(axes) == 0, np.int64)
+    for axis in range(x.rank):
+        kept = cast(part(chosen, 0, axis, axis + 1) == 0, np.int64)
+        x = op.Slice(op.Concat(op[op_type](x, [axis]), x, axis=axis), kept, kept * (END - 1) + 1, [axis])
+    return x if keepdims else op.Reshape(x, op.Compress(op.Shape(x), chosen == 0, axis=0), allowzero=1)

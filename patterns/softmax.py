@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from onnx_rewrite import decomposes, op, require
-from onnx_rewrite.dsl.rule import Decomposition, Domain
+from onnx_rewrite.dsl.rule import Domain, reforms
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.patterns._indices import positions
 from onnx_rewrite.patterns._precision import cast, is_half, widened
-from onnx_rewrite.patterns._reducing import LARGEST_HALF, first_false, form_of, grouped, others
+from onnx_rewrite.patterns._reducing import LARGEST_HALF, first_false, grouped
 from onnx_rewrite.patterns._shapes import is_static, move_axis, reshape
 
 _SHORT_AXIS = Domain(
@@ -61,28 +61,17 @@ def hardmax(x: Term, *, axis: int) -> Term:
     return cast(index == positions(x.shape, axis), x.dtype)
 
 
-def _last_axis(op_type: str, name: str) -> Decomposition:
-    def formula(x: Term, *, axis: int) -> Term:
-        """The same along the last axis, between two Transposes"""
-        require(axis != x.rank - 1, "its axis is the last already")
-        return move_axis(op[op_type](move_axis(x, axis, -1), axis=x.rank - 1), -1, axis)
-
-    return form_of(op_type, name, formula)
+@reforms("Softmax", "LogSoftmax", "Hardmax")
+def softmax_last_axis(x: Term, *, op_type: str, axis: int) -> Term:
+    """The same along the last axis, between two Transposes"""
+    require(axis != x.rank - 1, "its axis is the last already")
+    return move_axis(op[op_type](move_axis(x, axis, -1), axis=x.rank - 1), -1, axis)
 
 
-def _of_rows(op_type: str, name: str) -> Decomposition:
-    def formula(x: Term, *, axis: int) -> Term:
-        """The same along the rows of a matrix"""
-        require(x.rank != 2, "it is on a matrix already")
-        moved = move_axis(x, axis, -1)
-        rows = grouped(moved, others(x, [x.rank - 1]), [x.rank - 1])
-        return move_axis(reshape(op[op_type](rows, axis=1), moved.shape), -1, axis)
-
-    return form_of(op_type, name, formula)
-
-
-softmax_last_axis = _last_axis("Softmax", "softmax_last_axis")
-log_softmax_last_axis = _last_axis("LogSoftmax", "log_softmax_last_axis")
-hardmax_last_axis = _last_axis("Hardmax", "hardmax_last_axis")
-softmax_of_rows = _of_rows("Softmax", "softmax_of_rows")
-log_softmax_of_rows = _of_rows("LogSoftmax", "log_softmax_of_rows")
+@reforms("Softmax", "LogSoftmax", "Hardmax")
+def softmax_of_rows(x: Term, *, op_type: str, axis: int) -> Term:
+    """The same along the rows of a matrix"""
+    require(x.rank != 2, "it is on a matrix already")
+    moved = move_axis(x, axis, -1)
+    rows = grouped(moved, range(x.rank - 1), [x.rank - 1])
+    return move_axis(reshape(op[op_type](rows, axis=1), moved.shape), -1, axis)
