@@ -81,6 +81,13 @@ def flat_index(places: Sequence[Term], shape: Sequence[Any]) -> Term:
     return total(sorted(needed, key=lambda step: not step.constant))
 
 
+def tuple_length(indices: Term, most: int) -> int:
+    """How many axes each tuple on the last axis of `indices` addresses."""
+    length = int(indices.shape[-1])
+    require(0 < length <= most, f"its index tuples must have 1 to {most} elements")
+    return length
+
+
 def flat_rows(indices: Term, shape: Sequence[Any]) -> Term:
     """The row-major position of each tuple on the last axis of `indices`."""
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from onnx_rewrite import decomposes, op, require
-from onnx_rewrite.dsl.rule import Domain
+from onnx_rewrite.dsl.rule import Domain, reforms
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.ir.types import is_float
 from onnx_rewrite.patterns._indices import column, dims_in, padded, total
-from onnx_rewrite.patterns._precision import widened
+from onnx_rewrite.patterns._precision import cast, widened
 from onnx_rewrite.patterns._shapes import arange, reshape, transpose
 
 FINITE = Domain("its input is finite", holds=lambda x: bool(np.isfinite(x).all()))
@@ -63,13 +63,13 @@ def _in_other_mode(x: Term, blocksize: int, mode: str) -> Term:
     return reshape(transpose(reshape(x, [n, *factors, h * w]), [0, 2, 1, 3]), x.shape)
 
 
-@decomposes("DepthToSpace")
+@reforms("DepthToSpace")
 def depth_to_space_in_other_mode(x: Term, *, blocksize: int, mode: str) -> Term:
     """The two modes differ by a shuffle of the input's channels."""
     return op.DepthToSpace(_in_other_mode(x, blocksize, mode), blocksize=blocksize, mode=_OTHER_MODE[mode])
 
 
-@decomposes("SpaceToDepth")
+@reforms("SpaceToDepth")
 def space_to_depth_in_other_mode(x: Term, *, blocksize: int, mode: str) -> Term:
     """The two modes differ by a shuffle of the result's channels."""
     other = _OTHER_MODE[mode]
@@ -126,4 +126,6 @@ def col2im(x: Term, image: Term, block: Term, *, dilations: Any, pads: Any, stri
         steps.append(op.Unsqueeze(op.Where(covers, place, spare), others) if others else op.Where(covers, place, spare))
     table = op.Flatten(op.Min(total(steps), spare), axis=rank)
     columns = padded(reshape(x, [n, depth // math.prod(taps), spare]), {2: (0, 1)})
-    return reshape(op.ReduceSum(op.Gather(columns, table, axis=2), [2], keepdims=0), [*columns.shape[:2], *sizes])
+    columns = columns if x.dtype.itemsize >= 4 else cast(columns, np.int32)
+    sums = cast(op.ReduceSum(op.Gather(columns, table, axis=2), [2], keepdims=0), x.dtype)
+    return reshape(sums, [*columns.shape[:2], *sizes])

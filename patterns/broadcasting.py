@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from onnx_rewrite import decomposes, op, require
+from onnx_rewrite import op, require
 from onnx_rewrite.analysis.shapes import BROADCASTING_OPS
+from onnx_rewrite.dsl.rule import reforms
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.patterns._shapes import same_shape
 
 
-@decomposes(*sorted(BROADCASTING_OPS))
+@reforms(*sorted(BROADCASTING_OPS))
 def broadcast_by_expand(*operands: Term, op_type: str, **attributes: Any) -> Term:
     """The same op, on operands that are expanded to the result's shape."""
     require(not all(same_shape(x.shape, operands[0].shape) for x in operands), "nothing broadcasts")

@@ -9,7 +9,7 @@ import numpy as np
 from onnx_rewrite import decomposes, op, require
 from onnx_rewrite.analysis.folding import FREE_ELEMENTS
 from onnx_rewrite.dsl.dim import same_size
-from onnx_rewrite.dsl.rule import Domain
+from onnx_rewrite.dsl.rule import Domain, reforms
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.ir.types import is_float
 from onnx_rewrite.patterns._indices import (
@@ -23,6 +23,7 @@ from onnx_rewrite.patterns._indices import (
     merged,
     positions,
     replaced,
+    tuple_length,
 )
 from onnx_rewrite.patterns._precision import cast
 from onnx_rewrite.patterns._shapes import END, along, arange, ints, is_static, move_axis, part, reshape, transpose
@@ -37,7 +38,7 @@ def gather_elements(x: Term, indices: Term, *, axis: int) -> Term:
 @decomposes("GatherND")
 def gather_nd(x: Term, indices: Term, *, batch_dims: int) -> Term:
     """Merge the batch axes and the indexed ones, and Gather at each tuple's row-major position."""
-    depth = batch_dims + int(indices.shape[-1])
+    depth = batch_dims + tuple_length(indices, x.rank - batch_dims)
     batch, indexed = x.shape[:batch_dims], x.shape[batch_dims:depth]
     places = [*(positions(indices.shape[:-1], axis) for axis in range(batch_dims)), flat_rows(indices, indexed)]
     return op.Gather(merged(x, depth), flat_index(places, [*batch, math.prod(indexed)]))
@@ -52,7 +53,7 @@ def reverse_sequence(x: Term, lengths: Term, *, batch_axis: int, time_axis: int)
     return op.Gather(merged(x, 2), flat_index(places, x.shape[:2]))
 
 
-@decomposes("Gather")
+@reforms("Gather")
 def gather_from_front(x: Term, indices: Term, *, axis: int) -> Term:
     """A negative index plus the size of the axis."""
     require(indices.constant and (indices.value < 0).any(), "it has no constant negative index")
@@ -66,11 +67,18 @@ def _shaped(picked: Term, x: Term, indices: Term, axis: int) -> Term:
     return picked if indices.rank == 1 else reshape(picked, replaced(x.shape, axis, *indices.shape))
 
 
-@decomposes("Gather")
+@reforms("Gather")
 def gather_with_vector(x: Term, indices: Term, *, axis: int) -> Term:
     """Flatten the indices, and give the result their shape."""
     require(indices.rank != 1, "its indices are a vector already")
     return _shaped(op.Gather(x, op.Reshape(indices, [-1]), axis=axis), x, indices, axis)
+
+
+@reforms("Gather")
+def gather_behind_batch(x: Term, indices: Term, *, axis: int) -> Term:
+    """The first axis becomes the second, behind a batch of 1."""
+    require(axis % x.rank == 0, "it is not along the first axis")
+    return op.Squeeze(op.Gather(op.Unsqueeze(x, [0]), indices, axis=1), [0])
 
 
 def _places(x: Term, indices: Term, axis: int) -> list[int]:

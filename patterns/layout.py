@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from onnx_rewrite import decomposes, op, require
+from onnx_rewrite.dsl.rule import reforms
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.patterns._indices import column, dims_in, from_front
 from onnx_rewrite.patterns._precision import cast
@@ -99,7 +100,7 @@ def size(x: Term) -> Term:
     return _count(x)
 
 
-@decomposes("Shape")
+@reforms("Shape")
 def shape_part(x: Term, *, start: int, end: int | None) -> Term:
     """A slice of the whole shape."""
     require(start or end is not None, "it is the whole shape already")

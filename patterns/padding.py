@@ -9,6 +9,7 @@ import numpy as np
 
 from onnx_rewrite import decomposes, op, require
 from onnx_rewrite.dsl.dim import larger, same_size
+from onnx_rewrite.dsl.rule import reforms
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.patterns._indices import (
     Widths,
@@ -38,7 +39,7 @@ def _only_grows(widths: Widths) -> bool:
     return all(never_negative(width) for pair in widths.values() for width in pair)
 
 
-@decomposes("Pad")
+@reforms("Pad")
 def pad_every_axis(x: Term, pads: Term, value: Term | None = None, axes: Term | None = None, *, mode: str) -> Term:
     """Pads of 0 for the axes that are not named."""
     require(axes is not None, "it names no axes")
@@ -64,7 +65,7 @@ def _grown_and_cropped(x: Term, widths: Widths, mode: str, grow: Callable[[Term,
     return _cropped(grow(x, grown), widths) if mode == "constant" else grow(_cropped(x, widths), grown)
 
 
-@decomposes("Pad")
+@reforms("Pad")
 def pad_and_crop(x: Term, pads: Term, value: Term | None = None, axes: Term | None = None, *, mode: str) -> Term:
     """A Pad for the positive pads, and a Slice for the negative ones."""
     widths = _widths(x, pads, axes)

@@ -10,6 +10,7 @@ import numpy as np
 
 from onnx_rewrite import decomposes, op, require
 from onnx_rewrite.dsl.dim import larger, same_size
+from onnx_rewrite.dsl.rule import reforms
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.patterns._indices import MOST_PIECES, dims_in, joined, padded, replaced
 from onnx_rewrite.patterns._shapes import arange, is_static, part, reshape
@@ -90,7 +91,7 @@ def concat_of_parts_that_count(*parts: Term, axis: int) -> Term:
     return joined(kept, axis)
 
 
-@decomposes("Concat")
+@reforms("Concat")
 def concat_in_halves(*parts: Term, axis: int) -> Term:
     """Join each half of the parts, then the halves."""
     require(len(parts) > 2, "it has no more than two parts")

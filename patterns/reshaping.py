@@ -11,16 +11,16 @@ import numpy as np
 from onnx_rewrite import decomposes, op, require
 from onnx_rewrite.analysis.folding import FREE_ELEMENTS
 from onnx_rewrite.dsl.dim import same_size
-from onnx_rewrite.dsl.rule import Domain
+from onnx_rewrite.dsl.rule import Domain, reforms
 from onnx_rewrite.dsl.term import Term
-from onnx_rewrite.patterns._indices import dims_in
+from onnx_rewrite.patterns._indices import dims_in, flat_index, positions
 from onnx_rewrite.patterns._precision import cast
 from onnx_rewrite.patterns._shapes import is_static, part, reshape, same_shape
 
 NOT_EMPTY = Domain("its input is not empty", holds=lambda x, *_: x.size > 0)
 
 
-@decomposes("Reshape")
+@reforms("Reshape")
 def reshape_copying_zeros(x: Term, shape: Term, *, allowzero: int) -> Term:
     """Without `allowzero` a 0 copies the input's dimension, so the input first gets a 0 wherever the shape has one."""
     require(allowzero, "it has no allowzero")
@@ -37,7 +37,7 @@ def _spelt(x: Term, shape: Term, allowzero: int) -> list[int]:
     return [size if is_static(size) and size else 0 if same else -1 for size, same in zip(result, stays)]
 
 
-@decomposes("Reshape")
+@reforms("Reshape")
 def reshape_to_constant(x: Term, shape: Term, *, allowzero: int) -> Term:
     """A constant shape: 0 copies a dimension, and -1 takes what is left."""
     require(allowzero or not shape.constant, "its shape is constant already")
@@ -48,7 +48,7 @@ def reshape_to_constant(x: Term, shape: Term, *, allowzero: int) -> Term:
     return op.Reshape(x, spelt)
 
 
-@decomposes("Reshape", domain=NOT_EMPTY)
+@reforms("Reshape", domain=NOT_EMPTY)
 def reshape_not_empty(x: Term, shape: Term, *, allowzero: int) -> Term:
     """Where no dimension is 0, `allowzero` means nothing, and a -1 may stand beside any others."""
     require(x.type.count != 0 and (not allowzero or not shape.constant or shape.value.all()), "its input is empty")
@@ -128,6 +128,6 @@ def transpose_by_gather(x: Term, *, perm: list[int] | None) -> Term:
     moved = [axis for axis, source in enumerate(order) if axis != source]
     require(moved, "it moves no axis")
     first, last = moved[0], moved[-1] + 1
-    table = _numbered(x.shape[first:last]).transpose([axis - first for axis in order[first:last]])
-    merged = reshape(x, [*x.shape[:first], table.size, *x.shape[last:]])
-    return op.Gather(merged, table, axis=first)
+    dims = [x.shape[axis] for axis in order[first:last]]
+    table = flat_index([positions(dims, order.index(axis) - first) for axis in range(first, last)], x.shape[first:last])
+    return op.Gather(reshape(x, [*x.shape[:first], math.prod(dims), *x.shape[last:]]), table, axis=first)

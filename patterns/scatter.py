@@ -14,10 +14,19 @@ import numpy as np
 
 from onnx_rewrite import decomposes, op, require
 from onnx_rewrite.analysis.folding import FREE_ELEMENTS
-from onnx_rewrite.dsl.rule import Domain
+from onnx_rewrite.dsl.rule import Domain, reforms
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.ir.types import Array, is_float
-from onnx_rewrite.patterns._indices import column, coordinates, flat_index, flat_rows, merged, positions, sorting
+from onnx_rewrite.patterns._indices import (
+    column,
+    coordinates,
+    flat_index,
+    flat_rows,
+    merged,
+    positions,
+    sorting,
+    tuple_length,
+)
 from onnx_rewrite.patterns._precision import cast, is_half
 from onnx_rewrite.patterns._shapes import along, arange, is_static, part, reshape
 
@@ -57,10 +66,9 @@ def _written(write: Writer, table: Term, rows: Term, new: Term, reduction: str) 
 
 def _scatter(write: Writer, x: Term, indices: Term, updates: Term, *, reduction: str, axis: int | None = None) -> Term:
     """ScatterElements if it has an axis, and else ScatterND."""
+    depth = tuple_length(indices, x.rank) if axis is None else x.rank
     if indices.type.count == 0:
-        require(axis is not None or indices.shape[-1], "its index tuples are empty")
         return x
-    depth = int(indices.shape[-1]) if axis is None else x.rank
     if axis is None:
         rows = flat_rows(indices, x.shape[:depth])
     else:
@@ -101,7 +109,7 @@ def scatter_elements_reducing(table: Term, rows: Term, new: Term, reduction: str
     return op.ScatterND(table, column(rows), new, reduction=reduction)
 
 
-@decomposes("ScatterND")
+@reforms("ScatterND")
 def scatter_nd_with_int64(x: Term, indices: Term, updates: Term, *, reduction: str) -> Term:
     """The same, with indices in int64."""
     require(indices.dtype != np.int64, "its indices are int64 already")

@@ -10,6 +10,7 @@ import numpy as np
 
 from onnx_rewrite import decomposes, op, require
 from onnx_rewrite.dsl.dim import larger, same_size, smaller
+from onnx_rewrite.dsl.rule import reforms
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.patterns._indices import by_unit_conv, dims_in, never_negative, padded, replaced, stepped
 from onnx_rewrite.patterns._shapes import END, arange, ints, is_static, part, positive, reshape
@@ -82,7 +83,7 @@ def slice_in_range(x: Term, starts: Term, ends: Term, axes: Term | None = None, 
     return result
 
 
-@decomposes("Slice")
+@reforms("Slice")
 def slice_axis_by_axis(x: Term, starts: Term, ends: Term, axes: Term | None = None, steps: Term | None = None) -> Term:
     """One Slice for each axis."""
     cuts = _cuts(x, starts, ends, axes, steps)
@@ -125,7 +126,7 @@ def _strided(x: Term, cut: _Cut) -> Term:
     return reshape(chosen, replaced(dims, axis, cut.length))
 
 
-@decomposes("Slice")
+@reforms("Slice")
 def slice_by_reshape(x: Term, starts: Term, ends: Term, axes: Term | None = None, steps: Term | None = None) -> Term:
     """Every n-th element is one column of the axis folded into rows of n."""
     cuts = _cuts(x, starts, ends, axes, steps)

@@ -8,6 +8,7 @@ import numpy as np
 
 from onnx_rewrite import decomposes, op, require
 from onnx_rewrite.dsl.dim import larger
+from onnx_rewrite.dsl.rule import reforms
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.ir.types import Array, dtype_of, is_float
 from onnx_rewrite.patterns._indices import column, dims_in, from_front, zero
@@ -51,7 +52,7 @@ def one_hot(indices: Term, depth: Term, values: Term, *, axis: int) -> Term:
     return op.Where(is_on, op.Gather(values, 1), op.Gather(values, 0))
 
 
-@decomposes("Range")
+@reforms("Range")
 def range_in_float32(start: Term, limit: Term, delta: Term) -> Term:
     """16-bit floats are counted in float32 and rounded once."""
     require(is_half(start), "it is not on 16-bit floats")
