@@ -64,7 +64,7 @@ def lower(
     rules: Rules = (),
     passes: Iterable[str | Callable[[Any], Any]] = (),
     verify: bool = True,
-    inputs: Inputs = None,
+    inputs: Inputs | None = None,
     *,
     freeze_weights: bool = False,
     exact: bool = False,
@@ -125,7 +125,7 @@ def _copy(proto: onnx.ModelProto) -> onnx.ModelProto:
     return copy
 
 
-def _verified(original: Stored, result: Stored, planned: Plan, inputs: Inputs) -> Verification:
+def _verified(original: Stored, result: Stored, planned: Plan, inputs: Inputs | None) -> Verification:
     from onnx_rewrite.equivalence import verify
     from onnx_rewrite.planning.sites import sites_of
 

@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from onnx_rewrite.dsl.literals import as_term
 from onnx_rewrite.dsl.pattern import Pattern
 from onnx_rewrite.dsl.signals import Mistake, StepAside
@@ -102,7 +104,8 @@ class Rule:
 def _blamed(rule: Rule) -> Iterator[None]:
     """Turn whatever goes wrong in a rule's own code into an error at its file and line."""
     try:
-        yield
+        with np.errstate(all="ignore"):  # infinity and NaN in constants are values like any other
+            yield
     except (StepAside, Error):
         raise
     except Exception as error:

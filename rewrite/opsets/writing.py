@@ -215,6 +215,7 @@ def explicit_parts(form: Form) -> None:
 
 @before(12, "Dropout")
 def inference_only(form: Form) -> None:
+    require(len(form.outputs) == 1, "Dropout with its mask")  # which was unspecified outside training
     if (training := form.input(2)) is not None:
         require(training.constant and not training.value.any(), "Dropout in training mode")
     del form.inputs[1:]
@@ -291,6 +292,18 @@ def whole_mask(form: Form) -> None:
 @before(11, "Loop")
 def state_required(form: Form) -> None:
     require(len(form.inputs) > 2, "Loop that carries no state")
+
+
+@before(22, "AveragePool", "LpPool", "MaxPool")
+def last_window_is_kept(form: Form) -> None:
+    """`ceil_mode` did not yet drop a last window that starts in the padding."""
+    given, rank = form.attributes, len(form.attributes["kernel_shape"])
+    if given["ceil_mode"]:
+        strides, dilations = (given.get(name) or [1] * rank for name in ("strides", "dilations"))
+        afters = (given.get("pads") or [0] * 2 * rank)[rank:]
+        for taps, stride, dilation, after in zip(given["kernel_shape"], strides, dilations, afters):
+            fits = after + stride <= (taps - 1) * dilation + 1
+            require(fits, f"{form.op} with a window that may start in its padding")
 
 
 @before(20, "DFT")

@@ -30,8 +30,6 @@ from onnx_rewrite.targets.kernels import has_kernel
 
 MOST_DEPTH = 14
 MOST_SEARCHES = 3000
-#: Why a rule that only changes the form of an op is of no use where the op itself is refused. Not worth reporting.
-_SAME_OP = "it needs the same op"
 #: Old opsets have these under another name, which the target may list.
 _OLD_NAMES = {"Resize": "Upsample", "ScatterElements": "Scatter"}
 #: Ways to give a value a second name, for a graph output that would otherwise be no node's own.
@@ -222,7 +220,11 @@ class Planner:
 
     def _best(self, call: Call, refusal: StepAside, rules: Sequence[Decomposition]) -> tuple[Decomposition, Route]:
         # A rule is not entered again for operands of the same kind: that way lie only cycles.
-        kind = call.op, tuple((t.type.dtype, len(t.type.shape or ()), t.constant) for t in call.inputs if t is not None)
+        kind: tuple[Hashable, ...] = (
+            call.op,
+            tuple((t.type.dtype, len(t.type.shape or ()), t.constant) for t in call.inputs if t is not None),
+        )
+        kind += (*call.bodies,)  # nesting is finite
         attempts: list[tuple[Rule, str | NoRoute]] = []
         candidates = []
         for rule in rules:
@@ -232,7 +234,7 @@ class Planner:
             try:
                 candidates.append(self._candidate(rule, call))
             except StepAside as reason:
-                attempts += [(rule, str(reason))] * (str(reason) != _SAME_OP)
+                attempts.append((rule, str(reason)))
         best: tuple[Decomposition, Route] | None = None
         for rule, results, since, estimate in sorted(candidates, key=lambda c: _rank(c.rule, c.estimate)):
             if best is not None and _rank(rule, estimate) >= _rank(best[0], best[1].cost):
@@ -263,7 +265,6 @@ class Planner:
             return term.call is None or term.call.serial < since or is_literal(term)
 
         calls = calls_behind(results, is_outside)
-        require(self._lists_some_form(call.op) or all(other.op != call.op for other in calls), _SAME_OP)
         return _Candidate(rule, results, since, self._declared(rule, call)._replace(time=sum(map(running_time, calls))))
 
     def _declared(self, rule: Rule, call: Call) -> Cost:
