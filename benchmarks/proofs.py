@@ -45,6 +45,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="only these rules or families")
     parser.add_argument("-v", "--verbose", action="store_true", help="list the proved rules too")
+    parser.add_argument("--seconds", type=float, default=10, help="the limit for one rule")
     arguments = parser.parse_args()
     proofs: dict[str, list[Proof]] = {family: [] for family in [*FAMILIES, "other"]}
     times = []
@@ -53,7 +54,7 @@ def main() -> int:
         has_formula = not (isinstance(rule, Decomposition) and rule.refusal)
         if has_formula and (not arguments.names or {rule.name, family} & set(arguments.names)):
             start = time.process_time()
-            proofs[family].append(proof := prove(rule))
+            proofs[family].append(proof := prove(rule, seconds=arguments.seconds))
             times.append(time.process_time() - start)
             if arguments.verbose or proof.status == "refuted" or (proof.status != "proved" and family != "other"):
                 print(f"{rule.name} ({family}, {times[-1]:.1f} s) {proof.status}: {proof.detail}", flush=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from onnx_rewrite.dsl.rule import Rule
 from onnx_rewrite.errors import RuleError
+from onnx_rewrite.proofs.clock import OutOfTime, interrupted_after
 from onnx_rewrite.proofs.result import Proof
 from onnx_rewrite.text import printable
 
@@ -15,7 +16,10 @@ def prove(rule: Rule, *, seconds: float = 10.0) -> Proof:
     from onnx_rewrite.proofs.prover import proof_of
 
     try:
-        return proof_of(rule, seconds)
+        with interrupted_after(seconds):
+            return proof_of(rule, seconds)
+    except OutOfTime:
+        return Proof("tested only", "the proof ran out of time")
     except RuleError as error:
         return Proof("tested only", f"the rule fails on a small case: {error}")
     except Exception as error:  # SymPy and NumPy have many ways to refuse a formula, and none says that it is wrong

@@ -64,6 +64,23 @@ def _monic(e: Expr) -> tuple[tuple[Expr, Expr], ...]:
     return (lead, sympy.S.One), (expanded(e / lead), sympy.S.One)
 
 
+@functools.lru_cache(maxsize=1024)
+def squares_in(e: Expr) -> tuple[Expr, ...]:
+    """For a quadratic that is a positive sum of squares, what is squared, by completing them; else nothing."""
+    symbols = sorted(e.free_symbols, key=lambda symbol: symbol.name)
+    if not symbols or not e.is_polynomial() or sympy.Poly(e, *symbols).total_degree() != 2:
+        return ()
+    bases = []
+    for symbol in symbols:
+        slope = expanded(e.diff(symbol))
+        if slope != 0:
+            if sign_of_number(curvature := slope.diff(symbol)) <= 0:
+                return ()
+            bases.append(slope)
+            e = expanded(e - slope**2 / (2 * curvature))
+    return (*bases, e) if e.is_number and sign_of_number(e) >= 0 else ()
+
+
 def sign_of_number(e: Expr) -> int:
     if e.is_Rational:
         return int(e.p > 0) - int(e.p < 0)

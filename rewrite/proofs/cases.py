@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import sympy
 
-from onnx_rewrite.proofs.algebra import Expr, expanded, factors, sign_of_number
+from onnx_rewrite.proofs.algebra import Expr, expanded, factors, sign_of_number, squares_in
 from onnx_rewrite.proofs.linear import Row, may_hold, rows_for
 
 Signs = frozenset[int]
@@ -94,6 +94,8 @@ class Case:
         raise Split(self._where_zero(e) if sign == 0 else self.given(e, frozenset([sign])) for sign in self.signs(e))
 
     def _where_zero(self, e: Expr) -> Case:
+        if squares := squares_in(e):
+            return replace(self, pending=(*((base, ZERO) for base in squares), *self.pending), values={})
         for symbol in sorted(e.free_symbols, key=lambda symbol: (bool(symbol.is_integer), symbol.name)):
             slope = e.diff(symbol)
             if symbol not in slope.free_symbols and is_free(symbol) and 0 not in self.signs(slope):
@@ -121,6 +123,8 @@ class Case:
 
     def _signs_of_factor(self, e: Expr) -> Signs:
         possible = ANY
+        if squares := squares_in(e):
+            possible = NOT_NEGATIVE if all(0 in self.signs(base) for base in squares) else POSITIVE
         for simpler in self._restated(e):
             possible &= self.signs(simpler)
         if len(possible) == 1:

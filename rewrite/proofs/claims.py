@@ -39,11 +39,12 @@ class Claim:
     def __init__(self, rule: Rule, instance: Instance) -> None:
         self.rule, self.instance = rule, instance
         self._free = {
-            term: each(lambda _, dtype=term.dtype: Formula("variable", detail=dtype), np.zeros(term.shape))
+            term: each(lambda _, dtype=term.dtype: Formula("variable", detail=dtype), np.zeros(instance.shape_of(term)))
             for term in instance.operands.values()
-            if not term.constant
+            if instance.value_of(term) is None
         }
-        translate = Translation(self._free, hints_from(instance.named.values()))
+        known = {term: each(lifted, values.astype(object)) for term, values in instance.values.items()}
+        translate = Translation(self._free | known, hints_from(instance.named.values()))
         self._sides = [
             (translate(a), translate(b)) for a, b in zip(instance.originals, instance.results) if b is not None
         ]
@@ -56,7 +57,13 @@ class Claim:
 
     def _arguments(self, array_for: Callable[[Term], Any]) -> tuple[list[Any], dict[str, Any]]:
         def plain(value: Any) -> Any:
-            return value if not isinstance(value, Term) else value.value if value.constant else array_for(value)
+            return (
+                value
+                if not isinstance(value, Term)
+                else array_for(value)
+                if value in self._free
+                else self.instance.value_of(value)
+            )
 
         return list(map(plain, self.instance.inputs)), {k: plain(v) for k, v in self.instance.named.items()}
 
@@ -88,7 +95,7 @@ class Claim:
             if wrong.any():
                 raise Stuck("its two sides differ where a step overflows")
             return True
-        if (counts & _apart(want, got, _NOISE)).any():
+        if (counts & _apart(want, got, min(_NOISE, self.rule.error / 1e4 or 1))).any():
             raise Stuck(self._why_apart(wrong.any()))
         return False
 
@@ -114,7 +121,7 @@ class Claim:
             return
         lines = [self.instance.text]
         for name, term in self.instance.operands.items():
-            value = term.value if term.constant else array_for(term)
+            value = array_for(term) if term in self._free else self.instance.value_of(term)
             lines.append(f"  {name}: {term.type} = {value.tolist()}{' (constant)' * term.constant}")
         everywhere = {v: np.float64(point.get(v, 1)) for array in self._free.values() for v in array.flat}
         for sides in self._sides:

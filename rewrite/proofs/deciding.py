@@ -14,7 +14,8 @@ from sympy import S, nan, oo
 
 from onnx_rewrite.ir.types import is_float
 from onnx_rewrite.proofs.algebra import Expr, expanded, is_multiple_of_pi, is_zero
-from onnx_rewrite.proofs.cases import NEGATIVE, POSITIVE, ZERO, Case, Split
+from onnx_rewrite.proofs.cases import NEGATIVE, NOT_NEGATIVE, POSITIVE, ZERO, Case, Split
+from onnx_rewrite.proofs.clock import OutOfTime
 from onnx_rewrite.proofs.formula import Goal, Stuck
 from onnx_rewrite.proofs.reals import Evaluation, is_finite
 
@@ -44,7 +45,7 @@ def _by_cases(goal: Goal, special: bool, deadline: float, coarse: bool) -> froze
     retried = coarse and any(step.op == "max" for step in goal.steps)
     for _ in range(_MOST_COARSE_CASES if retried else _MOST_CASES):
         if time.process_time() > deadline:
-            raise Stuck("the proof ran out of time")
+            raise OutOfTime
         try:
             assumed.add(_closed(goal, Evaluation(goal.steps, pending.pop().settled(), coarse)))
         except Split as split:
@@ -102,7 +103,7 @@ def _vanishes(difference: Expr, case: Case) -> bool:
 
 
 def _is_out_of_range(goal: Goal, case: Case) -> bool:
-    """Whether an input is, throughout the case, beyond the largest float or strictly between 0 and the smallest."""
+    """Whether the case holds no float: an input is too large, too small but not 0, or too large for its fraction."""
     for index, x in case.variables.items():
         if is_finite(x) and is_float(dtype := _dtype(goal, index)):
             limits = ml_dtypes.finfo(dtype)
@@ -110,7 +111,14 @@ def _is_out_of_range(goal: Goal, case: Case) -> bool:
             for size in (x, -x):
                 if case.signs(size - most) == POSITIVE or case.signs(size) == case.signs(least - size) == POSITIVE:
                     return True
+                if case.signs(size - 2**limits.nmant) <= NOT_NEGATIVE and _is_fraction(size, case):
+                    return True
     return False
+
+
+def _is_fraction(x: Expr, case: Case) -> bool:
+    part = sympy.Add(*(term for term in sympy.Add.make_args(expanded(x)) if not term.is_integer))
+    return any(case.signs(side) == case.signs(1 - side) == POSITIVE for side in (part, -part))
 
 
 def exactly_at(goal: Goal, values: dict[int, float]) -> tuple[Expr, Expr]:

@@ -27,10 +27,13 @@ _FLOATS = [(0.25, 0.75, 1.5), (2.0, -0.5, 0.5), (-1.5, 2.0, 4.0), (1.0, 0.0, 1.0
 _POSITIVE = {"Celu": ["alpha"], "Shrink": ["lambd"], "LRN": ["alpha", "beta", "bias"]}
 _EPSILON = 0.25
 #: The attributes of the non-standard ops that have a meaning.
-FOREIGN_ATTRIBUTES: dict[str, dict[str, Any]] = {
+_FOREIGN_ATTRIBUTES: dict[str, dict[str, Any]] = {
     "com.microsoft::QuickGelu": {"alpha": float(np.float32(1.702))},
     "Affine": {"alpha": 1.0, "beta": 0.0},
     "Scale": {"scale": 1.0},
+    "ImageScaler": {"scale": 1.0},
+    "com.microsoft::SkipLayerNormalization": {"epsilon": float(np.float32(1e-12))},
+    "com.microsoft::SkipSimplifiedLayerNormalization": {"epsilon": float(np.float32(1e-12))},
     "ScaledTanh": {"alpha": 1.0, "beta": 1.0},
     "ParametricSoftplus": {"alpha": 1.0, "beta": 1.0},
     "SimplifiedLayerNormalization": {"axis": -1, "epsilon": float(np.float32(1e-5))},
@@ -44,12 +47,14 @@ def _forms(*operands: Sequence[Any], outputs: int = 1, **choices: Sequence[Any])
 
 
 _BOTH = (0, 1)
-_PAIRS = [(2,), (2,)], [(2, 1), (2,)], [(2,), ()], [(), (2,)]
-_VARIADIC = _forms([(2,)], *_PAIRS[:2], [(2,), (), (2, 1)])
+_PAIRS = [(2,), (2,)], [(2, 1), (2,)], [(2,), ()], [(), (2,)], [(1, 2, 1, 2), (2, 1, 1)]
+_VARIADIC = _forms([(2,)], *_PAIRS, [(2,), (), (2, 1)])
 _AXES = [(3,)], [(2, 3), [0]], [(2, 3), [-1]], [(2, 1, 2), [0, 2]], [(1, 2, 2), [1]], [(2, 1), [1]], [(1, 2), []], [()]
-_REDUCTION = _forms(*_AXES, keepdims=_BOTH) + _forms([(2,), []], [(2,)], [(2, 2), [1]], noop_with_empty_axes=[1])
-_ALONG = _forms([(2, 3)], axis=[0, -1]) + _forms([(1, 2, 2)], axis=[0, 1, -2, 2])
-_RANKING = _forms([(2, 3)], [(1, 2, 2)], axis=[0, 1, -1], keepdims=_BOTH, select_last_index=_BOTH)
+_REDUCTION = _forms(*_AXES, [(1, 2, 2), [2]], [(2, 1, 1, 2), [2, 3]], keepdims=_BOTH) + _forms(
+    [(2,), []], [(2,)], [(2, 2), [1]], noop_with_empty_axes=[1]
+)
+_ALONG = _forms([(2, 3)], axis=[0, -1]) + _forms([(1, 2, 2)], [(2, 1, 2, 1)], axis=[0, 1, -2, 2])
+_RANKING = _forms([(2, 3)], [(1, 2, 1, 2)], axis=[0, 1, -1], keepdims=_BOTH, select_last_index=_BOTH)
 _RUNNING = _forms([(3,), 0], [(2, 3), 0], [(2, 3), -1], [(1, 4, 2), 1], exclusive=_BOTH, reverse=_BOTH)
 _IMAGES = [(2, 2, 3)], [(1, 2, 2, 2)]
 _SCALED = _forms([(2, 3), (3,)], [(1, 2, 2), (2,)]) + _forms([(2, 1, 2), (1, 2)], axis=[1, -2])
@@ -57,6 +62,7 @@ _SCALED += _forms([(2, 2), (2, 2)], axis=[0])
 _STATISTICS = [[shape, *[(2,)] * 4] for shape in [(2, 2), (1, 2, 2), (2, 2, 1, 1)]]
 _WINDOWS = _forms([(1, 2, 4)], kernel_shape=[[2]], strides=[[1], [2]], pads=[[0, 0], [1, 0]], dilations=[[1], [2]])
 _WINDOWS += _forms([(1, 1, 2, 3)], kernel_shape=[[1, 2], [2, 2]])
+_SKIPPED = [(1, 2, 2), (1, 2, 2), (2,)]
 _MATRICES = [(2, 3), (3, 2)], [(3,), (3, 2)], [(2, 3), (3,)], [(2,), (2,)], [(2, 1, 2), (2, 3)], [(1, 2), (2, 2, 1)]
 
 _FORMS: dict[str, list[Form]] = {
@@ -90,6 +96,24 @@ _FORMS: dict[str, list[Form]] = {
     + _forms([(2, 1)], [(1, 2)], axes=[[0], [-1], []]),
     "LpNormalization": _forms([(2, 3)], axis=[0, -1], p=[1, 2]),
     "LRN": _forms([(1, 3, 1, 2)], size=[1, 2, 3]),
+    "ImageScaler": _forms([(2, 2, 1, 2)], bias=[[0.5, -2.0]]),
+    "*::_contrib_div_sqrt_dim": _forms([(2,)], [(2, 3)], [(1, 1, 4)]),
+    "com.microsoft::SkipLayerNormalization": _forms(_SKIPPED, [*_SKIPPED, (2,), (2,)], [*_SKIPPED, None, (2,)]),
+    "com.microsoft::SkipSimplifiedLayerNormalization": _forms(_SKIPPED, [*_SKIPPED, (2,)]),
+    **dict.fromkeys(["Identity", "Transpose", "Flatten", "Squeeze"], _forms([(2, 3)], [(2, 1, 3)])),
+    "Reshape": _forms([(2, 3), [3, 2]], [(2, 1, 3), [0, -1]]),
+    "Unsqueeze": _forms([(2, 3), [1]], [(2,), [-1, 0]]),
+    "Expand": _forms([(2, 1), [2, 1, 3]], [(2,), [1]]),
+    "Tile": _forms([(2, 3), [2, 1]], [(1, 2), [2, 2]]),
+    "Concat": _forms([(2, 2), (2, 2)], [(1, 2)] * 3, axis=[0, -1]),
+    "Split": _forms([(3, 3), [1, 2]], outputs=2, axis=[0, -1]) + _forms([(3,)], outputs=2, num_outputs=[2]),
+    "Slice": _forms([(3, 3), [1], [3]], [(2, 4), [-1], [-9], [1], [-2]]),
+    "Gather": _forms([(2, 3), [1, -2]], [(2, 3), 1], axis=[0, -1]),
+    "GatherElements": _forms([(2, 2), [[1, 0], [-1, 0]]], axis=[0, -1]),
+    "ScatterND": _forms([(3, 2), [[2], [0]], (2, 2)], reduction=["none", "add", "mul"]),
+    "Pad": _forms([(2, 3), [1, 0, 0, 2]], mode=["constant", "edge", "reflect", "wrap"]) + _forms([(3,), [1, -1], ()]),
+    "Trilu": _forms([(2, 3)], [(3, 3), -1], [(2, 2, 2), 1], upper=_BOTH),
+    "TopK": _forms([(3,), [2]], [(2, 2), [1]], outputs=2, axis=[0, -1], largest=_BOTH),
     "MatMul": _forms(*_MATRICES),
     "Gemm": _forms([(2, 2), (2, 2)], [(2, 2), (2, 2), (2,)], [(2, 2), (2, 2), (2, 1)], transA=_BOTH, transB=_BOTH),
     "Det": _forms([(1, 1)], [(2, 2, 2)], [(3, 3)]),
@@ -103,15 +127,15 @@ _FORMS: dict[str, list[Form]] = {
 
 
 def forms_of(op: str) -> list[Form]:
-    """None for an op that is not proved about. Float attributes are left to `float_choices`."""
+    """Empty for an op that is not proved about. Float attributes are left to `float_choices`."""
     if op in _FORMS or (op not in ELEMENTWISE and op not in TYPED):
         return _FORMS.get(op, [])
     schema = schema_of(op)
-    return _forms(*_PAIRS) if schema and len(schema.inputs) == 2 else _forms([(2,)], [()])
+    return _forms(*_PAIRS) if schema and len(schema.inputs) == 2 else _forms([(2,)], [()], [(1, 2, 1)])
 
 
 def defaults_of(op: str) -> dict[str, Any]:
-    return schema.defaults if (schema := schema_of(op)) else FOREIGN_ATTRIBUTES.get(op, {})
+    return schema.defaults if (schema := schema_of(op)) else _FOREIGN_ATTRIBUTES.get(op, {})
 
 
 def is_positive(op: str, name: str) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from fractions import Fraction
 from typing import Any
 
@@ -48,12 +48,15 @@ def _simple_numbers_near(value: float) -> Iterator[tuple[Any, float]]:
     yield Rational(f"{value:.5e}"), float(f"{value:.5e}")
 
 
-def hints_from(attributes: Iterable[Any]) -> tuple[Number, ...]:
+def hints_from(attributes: Collection[Any]) -> tuple[Number, ...]:
     """A node's float attributes, and what rules commonly work out from them in Python."""
     given = [recognised(value, False) for value in attributes if isinstance(value, float) and math.isfinite(value)]
     derived = [*given, *(Number(1 - a.exact, 1 - a.stored) for a in given)]
-    for a, b in itertools.product([Number(sympy.S.One, 1.0), *derived], given):
+    counts = [Number(Rational(value), value) for value in attributes if isinstance(value, int) and value > 1]
+    roots = [Number(sqrt(a.exact) / n, math.sqrt(a.stored) / n) for a in given if a.stored > 0 for n in (1, 2)]
+    for a, b in itertools.product([Number(sympy.S.One, 1.0), *derived], given + counts if given else []):
         derived.append(Number(a.exact * b.exact, a.stored * b.stored))
         if b.stored:
             derived.append(Number(a.exact / b.exact, a.stored / b.stored))
-    return (*derived, *(Number(-exact, -near) for exact, near in derived))
+    derived += [Number(2 * exact, 2 * near) for exact, near in given]
+    return (*derived, *roots, *(Number(-exact, -near) for exact, near in derived))

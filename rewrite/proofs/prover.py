@@ -5,23 +5,26 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from onnx_rewrite.dsl.rule import Decomposition, Rewrite, Rule
-from onnx_rewrite.dsl.signals import StepAside
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.errors import RuleError
 from onnx_rewrite.ir.types import DType, is_float
 from onnx_rewrite.proofs.claims import BY_EXHAUSTION, WITH_SPECIAL_VALUES, Claim, Refuted
+from onnx_rewrite.proofs.clock import OutOfTime
 from onnx_rewrite.proofs.deciding import IN_DOMAIN, IN_RANGE
 from onnx_rewrite.proofs.forms import float_choices, forms_of
 from onnx_rewrite.proofs.formula import Stuck
-from onnx_rewrite.proofs.instances import Instance, decomposed, matched
+from onnx_rewrite.proofs.instances import Instance, decomposed, ops_of
+from onnx_rewrite.proofs.matches import matched
 from onnx_rewrite.proofs.result import Proof
 from onnx_rewrite.proofs.translation import has_meaning
+from onnx_rewrite.text import counted
 
-_DTYPES = [np.dtype(name) for name in ("float32", "float16", "float64", "bool", "int8", "uint8", "int32")]
+_DTYPES = [np.dtype(name) for name in ("float32", "float16", "float64", "bool", "int8", "uint8", "int32", "int64")]
 
 
 @dataclass
@@ -51,7 +54,7 @@ def proof_of(rule: Rule, seconds: float) -> Proof:
 
 
 def _check_ops(rule: Rule) -> None:
-    ops = rule.ops if isinstance(rule, Decomposition) else [call.op for call in rule.pattern.calls]  # type: ignore[attr-defined]
+    ops = ops_of(rule) if isinstance(rule, Decomposition) else [call.op for call in rule.pattern.calls]  # type: ignore[attr-defined]
     for op in ops:
         if not has_meaning(op):
             raise Stuck(f"the prover has no meaning for {op}")
@@ -63,23 +66,27 @@ def _attempt(rule: Rule, dtype: DType, deadline: float, hopeless: bool) -> _Atte
     if isinstance(rule, Rewrite):
         return _settled(rule, matched(rule, dtype), dtype, deadline, hopeless)
     assert isinstance(rule, Decomposition)
-
-    def instances(symbolic: bool) -> Iterator[Instance]:
-        return (instance for op in rule.ops for instance in decomposed(rule, op, dtype, symbolic))
-
-    attempt = _settled(rule, instances(False), dtype, deadline, hopeless)
+    attempt = _settled(rule, decomposed(rule, dtype, False), dtype, deadline, hopeless)
     if (
         attempt.instances
         and not attempt.failure
         and is_float(dtype)
-        and any(next(float_choices(op)) for op in rule.ops)
+        and any(next(float_choices(op)) for op in ops_of(rule))
     ):
         try:
-            general = _settled(rule, instances(True), dtype, deadline, hopeless)
-        except (RuleError, StepAside, Refuted):  # an attribute may have values that the op does not allow
+            general = _settled(rule, decomposed(rule, dtype, True), dtype, deadline, hopeless)
+        except (RuleError, Refuted):  # an attribute may have values that the op does not allow
             return attempt
-        return attempt if general.failure or not general.instances else general
+        covered = {_node(instance) for instance in general.instances}
+        if not general.failure and all(_node(instance) in covered for instance in attempt.instances):
+            return general
     return attempt
+
+
+def _node(instance: Instance) -> Any:
+    """All but the values of its float attributes."""
+    others = [str(value) for value in instance.named.values() if not isinstance(value, (float, Term))]
+    return *others, *((x.type, str(x.value)) for x in instance.inputs if x is not None)
 
 
 def _settled(rule: Rule, instances: Iterable[Instance], dtype: DType, deadline: float, hopeless: bool) -> _Attempt:
@@ -87,8 +94,7 @@ def _settled(rule: Rule, instances: Iterable[Instance], dtype: DType, deadline: 
     attempt, open_goals, seen = _Attempt(), [], set()
     for instance in instances:
         if time.process_time() > deadline:
-            attempt.failure = "the proof ran out of time"
-            break
+            raise OutOfTime
         attempt.instances.append(instance)
         try:
             claim = Claim(rule, instance)
@@ -119,29 +125,34 @@ def _verdict(rule: Rule, attempts: dict[DType, _Attempt]) -> Proof:
         dtype, why = next(iter(failed.items()), (None, "it applies to none of the prover's small cases"))
         return Proof("tested only", f"for {dtype}, {why}" if proved.keys() & floats.keys() else why)
     assumed = set().union(*(attempt.assumed for attempt in proved.values()))
-    sets = ["over the reals" + (" with infinities and NaN" if WITH_SPECIAL_VALUES in assumed else "")] * bool(floats)
-    sets += ["over the integers, overflow aside"] * (np.dtype("int32") in proved)
+    sets = ["over the reals" + " with infinities and NaN" * (WITH_SPECIAL_VALUES in assumed)] * bool(floats)
     if small := [dtype.name for dtype in proved if dtype.itemsize == 1]:
         sets.append(f"for every {_listed(small)}")
+    wide = [dtype for dtype in attempts if dtype.kind == "i" and dtype.itemsize > 1]
+    sets += ["over the integers if nothing overflows"] * bool(wide and not failed.keys() & wide)
+    if not sets:
+        return Proof("tested only", next(f"for {dtype}, {why}" for dtype, why in failed.items()))
     instances = next(iter(proved.values())).instances
     parts = [", ".join(sets), *_scope(instances)]
-    parts += ["for inputs within the range of their dtype"] * (IN_RANGE in assumed)
+    parts += ["for inputs that their dtype can hold"] * (IN_RANGE in assumed)
     if rule.domain and (IN_DOMAIN in assumed or BY_EXHAUSTION in assumed):
         parts.append(f"where {rule.domain.text}")
-    if np.dtype("int32") in failed:
-        parts.append("wider integers are tested only" if small and small != ["bool"] else "integers are tested only")
+    if failed.keys() & wide:
+        parts.append("wider integers are tested only" if set(small) - {"bool"} else "integers are tested only")
     return Proof("proved", "; ".join(parts))
 
 
 def _scope(instances: list[Instance]) -> Iterator[str]:
-    operands = [[term for term in instance.operands.values()] for instance in instances]
-    shapes = dict.fromkeys(str(list(terms[0].shape)) for terms in operands if terms)
-    yield f"on {len(instances)} small {'node' if len(instances) == 1 else 'nodes'} with inputs {_listed(list(shapes))}"
+    operands = [list(instance.operands.values()) for instance in instances]
+    shapes = sorted({instance.shape_of(terms[0]) for instance, terms in zip(instances, operands) if terms})
+    shown = [str(list(shape)) for shape in shapes]
+    shown = shown if len(shown) <= 8 else [*shown[:7], "others"]
+    yield f"on {counted(len(instances), 'small node')} with inputs {_listed(shown)}"
     if all(any(term.constant and term.dtype == terms[0].dtype for term in terms) for terms in operands):
         yield "for sample values of its constants"
     for name, value in sorted(instances[0].named.items()):
         if isinstance(value, float):
-            values = sorted({instance.named.get(name, value) for instance in instances})
+            values = sorted({v for instance in instances if isinstance(v := instance.named.get(name), float)})
             yield f"for {name} = {', '.join(f'{each:g}' for each in values)}"
         elif isinstance(value, Term) and instances[0].inputs:
             yield f"for any {name}"

@@ -21,7 +21,7 @@ def is_finite(value: Expr) -> bool:
 
 
 class Evaluation:
-    """Infinities and NaN follow IEEE 754. A `coarse` evaluation knows of a maximum only that it is an upper bound."""
+    """Infinities and NaN follow IEEE 754. A `coarse` evaluation knows of a maximum only its sign and lower bounds."""
 
     def __init__(self, steps: Sequence[Step], case: Case, coarse: bool = False) -> None:
         self.steps, self.case, self.coarse = steps, case, coarse
@@ -66,11 +66,23 @@ class Evaluation:
         return self._mul(index, a, 1 / b)
 
     def _pole(self, index: int) -> Expr:
-        """1 / 0. The reals have one zero and floats have two, so the result must be right for either sign."""
+        """1 / 0. Floats have two zeros; unless IEEE 754 says which this is, the result must be right for both."""
+        return self._sign_bit(index) * oo
+
+    def _sign_bit(self, index: int) -> int:
+        op, operands, _ = self.steps[index]
+        if sign := self.sign(self.value(index)):
+            return sign
+        if op == "add" and self.sign(self.value(operands[0])):
+            return 1
+        if op in ("mul", "div"):
+            return self._sign_bit(operands[0]) * self._sign_bit(operands[1])
+        if op == "pow" and self.value(operands[1]) == S.Half and self._sign_bit(operands[0]) > 0:
+            return 1
         side = sympy.Symbol(f"_side{index}", real=True)
         if len(self.case.signs(side)) > 1:
             raise Split(self.case.given(side, signs) for signs in (NEGATIVE, POSITIVE))
-        return self.sign(side) * oo
+        return self.sign(side)
 
     def _order(self, a: Expr, b: Expr) -> int:
         return 0 if a == b else self.sign(self._add(0, a, -b))
@@ -91,7 +103,9 @@ class Evaluation:
         if not (self.coarse and is_finite(a) and is_finite(b)):
             return a if self._order(a, b) >= 0 else b
         bound = sympy.Symbol(f"_max{index}", real=True)
+        signs = self.case.signs(a) | self.case.signs(b)
         self.case = self.case.given(expanded(bound - a), NOT_NEGATIVE).given(expanded(bound - b), NOT_NEGATIVE)
+        self.case = self.case if 1 in signs else self.case.given(bound, signs | NEGATIVE)
         return bound
 
     def _exp(self, _: int, x: Expr) -> Expr:

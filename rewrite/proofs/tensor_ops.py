@@ -88,6 +88,24 @@ def _arg_max(x: Array, *, axis: int, keepdims: int, select_last_index: int) -> A
     return result if keepdims else result.squeeze(axis)
 
 
+def _top_k(x: Array, k: Array, *, axis: int, largest: int, **attributes: Any) -> Any:
+    if not attributes["sorted"]:
+        raise Stuck("an unsorted TopK has no one result")
+
+    def in_order(row: Row, items: Sequence[Any]) -> Row:
+        keys = row if largest else [-x for x in row]
+        places = [
+            _sum(1 - (b < a) if j < i else b > a for j, b in enumerate(keys) if j != i) for i, a in enumerate(keys)
+        ]
+        return [_sum(where(equal(p, n), item, 0) for p, item in zip(places, items)) for n in range(len(row))]
+
+    results = (
+        _along(x, axis, lambda row: in_order(row, row)),
+        _along(x, axis, lambda row: in_order(row, range(len(row)))),
+    )
+    return tuple(result.take(range(k.item()), axis) for result in results)
+
+
 def _running(function: Meaning) -> Meaning:
     def scan(x: Array, axis: Any, *, exclusive: int = 0, reverse: int = 0) -> Array:
         def results(row: Row) -> Row:
@@ -184,14 +202,17 @@ def _conv(x: Array, w: Array, bias: Any = None, *, group: int, **attributes: Any
     return y if bias is None else y + _per_channel(bias, x)
 
 
+def _conv_transpose(x: Array, w: Array, bias: Any = None, *, group: int, auto_pad: str, **attributes: Any) -> Any:
+    if auto_pad != "NOTSET" or attributes.keys() - {"kernel_shape"} or group != 1:
+        raise Stuck("the prover knows only the plainest ConvTranspose")
+    mirrored = np.flip(w, tuple(range(2, w.ndim))).swapaxes(0, 1)
+    return _conv(x, mirrored, bias, group=1, pads=[size - 1 for size in w.shape[2:]] * 2)
+
+
 def _pool(x: Array, function: Meaning, attributes: dict[str, Any]) -> Array:
     fill = lifted(0) if attributes.get("count_include_pad") else None
     windows = _windows(x, attributes["kernel_shape"], fill, attributes)
     return over(windows, [-1], lambda row: function([x for x in row if x is not None]))[..., 0]
-
-
-def _einsum(*operands: Array, equation: str) -> Any:
-    return np.einsum(equation, *operands)
 
 
 def _determinant(rows: Array) -> Formula:
@@ -240,9 +261,19 @@ TENSORWISE: dict[str, Meaning] = {
     "LRN": _local_response_norm,
     "MatMul": np.matmul,
     "Gemm": _gemm,
-    "Einsum": _einsum,
+    "Einsum": lambda *operands, equation: np.einsum(equation, *operands),
     "Det": _det,
     "Conv": _conv,
+    "ConvTranspose": _conv_transpose,
+    "TopK": _top_k,
+    "ImageScaler": lambda x, scale, bias: x * scale + _per_channel(np.array(bias), x),
+    "*::_contrib_div_sqrt_dim": lambda x: x / sqrt(x.shape[-1]),
+    "com.microsoft::SkipLayerNormalization": lambda x, skip, gamma, beta=None, bias=0, *, epsilon: _layer_norm(
+        x + skip + bias, gamma, beta, axis=-1, epsilon=epsilon
+    )[0],
+    "com.microsoft::SkipSimplifiedLayerNormalization": lambda x, skip, gamma, bias=0, *, epsilon: _rms_norm(
+        x + skip + bias, gamma, axis=-1, epsilon=epsilon
+    ),
     "MaxPool": lambda x, **attributes: _pool(x, _largest, attributes),
     "AveragePool": lambda x, **attributes: _pool(x, _mean, attributes),
     "LpPool": lambda x, p, **attributes: _pool(x, lambda row: _norm(row, p), attributes),

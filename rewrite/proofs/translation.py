@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -19,15 +20,24 @@ from onnx_rewrite.proofs.scalar_ops import ELEMENTWISE, TYPED
 from onnx_rewrite.proofs.tensor_ops import TENSORWISE, each
 
 _MOST_ELEMENTS, _MOST_TRIPS = 512, 16
-_RESHAPES = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
+#: These find their own shapes, which the types of a dynamic node do not give.
+_RESHAPES: dict[str, Any] = {
+    "Identity": lambda x: x,
+    "Reshape": lambda x, to, allowzero: x.reshape([n if n or allowzero else x.shape[i] for i, n in enumerate(to)]),
+    "Flatten": lambda x, axis: x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:])),
+    "Squeeze": lambda x, axes=None: x.squeeze(None if axes is None else tuple(axes.flat)),
+    "Unsqueeze": lambda x, axes: np.expand_dims(x, tuple(axes.flat)),
+    "Expand": lambda x, to: np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(to))),
+    "Compress": lambda x, chosen, axis=None: x.compress(chosen, axis),
+}
 #: For ops that move elements: which inputs they move. The others say where to, and must be known.
 _MOVED: dict[str, Sequence[int]] = {
-    **dict.fromkeys([*_RESHAPES, "Transpose", "Split", "Slice", "Expand", "Tile"], (0,)),
+    **dict.fromkeys([*_RESHAPES, "Transpose", "Split", "Slice", "Tile"], (0,)),
     **dict.fromkeys(["Pad", "ScatterND"], (0, 2)),
     "Concat": range(_MOST_ELEMENTS),
 }
-#: Their second input is an axis, or several.
-_WITH_AXES = frozenset([*(op for op in TENSORWISE if op.startswith("Reduce")), "CumSum", "CumProd"])
+#: Their second input is a count, an axis or several.
+_WITH_AXES = frozenset([*(op for op in TENSORWISE if op.startswith("Reduce")), "CumSum", "CumProd", "TopK"])
 #: Integers that these ops take give a whole number by themselves; the others' results are cut towards zero.
 _FRACTIONAL = frozenset(
     ["Div", "Pow", "Shrink", "Erf", "Gemm", "ReduceMean", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp"]
@@ -73,6 +83,8 @@ class Translation:
     def _attribute(self, value: Any) -> Any:
         if isinstance(value, float):
             return Formula("number", detail=recognised(value, False, self._hints))
+        if isinstance(value, list):
+            return [self._attribute(item) for item in value]
         return self(value).item() if isinstance(value, Term) else value
 
     def integers(self, term: Term) -> Array:
@@ -90,7 +102,7 @@ class Translation:
             raise Stuck(f"the prover has no meaning for {op}")
         if op in _SPECIAL or op in _MOVED:
             results = _SPECIAL.get(op, _moved)(self, call)
-            return [each(lifted, result) for result in (results if isinstance(results, tuple) else [results])]
+            return [each(lifted, _small(result)) for result in (results if isinstance(results, tuple) else [results])]
         attributes = {name: self._attribute(value) for name, value in call.attributes.items()}
         inputs = [
             None if term is None else self.integers(term) if index == 1 and op in _WITH_AXES else self(term)
@@ -113,6 +125,12 @@ class Translation:
         return [inner(result) for result in body.results]
 
 
+def _small(array: Any) -> Any:
+    if np.size(array) > _MOST_ELEMENTS:
+        raise Stuck("it builds too large a tensor")
+    return array
+
+
 def _is_usual(dtype: DType) -> bool:
     return dtype.name == "bfloat16" or (dtype.kind in "biuf" and not dtype.name.startswith("float8"))
 
@@ -122,12 +140,13 @@ def _moved(translate: Translation, call: Call) -> Any:
         None if term is None else translate(term) if index in _MOVED[call.op] else translate.integers(term)
         for index, term in enumerate(call.inputs)
     ]
-    shapes = [output.type.shape for output in call.outputs]
-    if call.op in (*_RESHAPES, "Expand", "Split") and any(output.type.count is None for output in call.outputs):
-        raise Stuck(f"the shape that {call.op} gives is not known")
     if call.attributes.get("reduction") in ("max", "min"):
         raise Stuck(f"the prover has no meaning for this form of {call.op}")
-    return LAYOUT[call.op](shapes if call.op == "Split" else shapes[0], *inputs, **call.attributes)
+    if call.op in _RESHAPES:
+        return _RESHAPES[call.op](*inputs, **call.attributes)
+    if call.op == "Split" and any(output.type.count is None for output in call.outputs):
+        raise Stuck("the shapes that Split gives are not known")
+    return LAYOUT[call.op]([output.type.shape for output in call.outputs], *inputs, **call.attributes)
 
 
 def _chosen(row: Sequence[Formula], index: Formula) -> Formula:
