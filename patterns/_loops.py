@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, cast
 
 from onnx_rewrite.dsl.builder import op
 from onnx_rewrite.dsl.dim import same_size, size_of
-from onnx_rewrite.dsl.signals import require
-from onnx_rewrite.dsl.term import Body, Call, Term, calls_behind, constant, next_serial
+from onnx_rewrite.dsl.signals import StepAside, require
+from onnx_rewrite.dsl.term import Body, Call, Term, calls_behind, constant, inside, next_serial
 from onnx_rewrite.patterns._indices import joined
 from onnx_rewrite.patterns._shapes import is_static
 
@@ -43,7 +44,8 @@ def repeat(count: Any, step: Callable[..., Sequence[Term]], *state: Term, sized_
         return repeat(count, lambda i, idle: (idle, *step(i)), constant(0, "float32"), sized_by=sized_by)[1:]
     results = op.Loop(count, True, *state, body=lambda i, going, *now: (going, *step(i, *now)), outputs=len(state))
     surely_runs = is_static(count) and count > 0
-    return [*results[: len(state)], *(y if surely_runs else _resized(y, sized_by) for y in results[len(state) :])]
+    last = state if same_size(count, 0) else results[: len(state)]
+    return [*last, *(y if surely_runs else _resized(y, sized_by) for y in results[len(state) :])]
 
 
 def _resized(rows: Term, others: Sequence[Term]) -> Term:
@@ -96,7 +98,10 @@ def _steps(call: Call) -> int:
     """How often a call repeats its work. A Loop whose length is not known yet may turn out to take the most."""
     first, last = (call.inputs[0], call.inputs[-1]) if call.inputs else (None, None)
     if call.op == "Loop":
-        return max(int(first.value.item()), 1) if first is not None and first.constant else MOST_STEPS
+        trips, going, *state = *call.inputs, *[None] * (2 - len(call.inputs))
+        with suppress(StepAside), inside(call.home):
+            return len(unrolled(trips, going, cast(list[Term], state), call.bodies[0])[1])
+        return MOST_STEPS
     if call.op == "Scan":
         scanned, axis = last, (call.attributes.get("scan_input_axes") or [0])[-1]
     elif call.op in ("RNN", "GRU", "LSTM", "LinearAttention"):

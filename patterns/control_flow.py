@@ -30,16 +30,21 @@ def decided_if(condition: Term, *, then_branch: Body, else_branch: Body) -> tupl
 
 
 @decomposes("If")
-def if_by_where(condition: Term, *, then_branch: Body, else_branch: Body) -> tuple[Term, ...]:
+def if_by_where(
+    condition: Term, *, then_branch: Body, else_branch: Body, outputs: tuple[bool, ...]
+) -> tuple[Term | None, ...]:
     """Where(condition, then, else), with both branches run"""
     require(not condition.constant, "its condition is constant")
     since = next_serial()
-    yes, no = then_branch(), else_branch()
-    for call in calls_since(since, [*yes, *no]):
-        require(_cannot_fail(call), f"its branches hold a {call.op} that may not be safe to run unasked")
-    for a, b in zip(yes, no):
-        require(not a.type.containers and same_shape(a.shape, b.shape), "its branches may give different shapes")
-    return tuple(op.Where(reshape(condition, []), a, b) for a, b in zip(yes, no))
+
+    def either(yes: Term, no: Term) -> Term:
+        for call in calls_since(since, [yes, no]):
+            require(_cannot_fail(call), f"its branches hold a {call.op} that may not be safe to run unasked")
+        is_alike = not yes.type.containers and same_shape(yes.shape, no.shape)
+        require(is_alike, "its branches may give different shapes")
+        return op.Where(reshape(condition, []), yes, no)
+
+    return tuple(either(a, b) if is_read else None for a, b, is_read in zip(then_branch(), else_branch(), outputs))
 
 
 def _cannot_fail(call: Call) -> bool:
@@ -60,9 +65,9 @@ def _cannot_fail(call: Call) -> bool:
 
 
 def _fits(call: Call) -> bool:
-    """Constant indices can be out of range too, in a branch that is never taken."""
+    """Some ops take sizes as their first input or as floats, and even constant indices can be out of range."""
     if call.op != "Gather":
-        return not call.op.startswith(("Gather", "Scatter"))
+        return not call.op.startswith(("Gather", "Scatter", "ConstantOfShape", "Range", "Resize"))
     x, indices = (term for term in call.inputs if term is not None)
     size = x.shape[call.attributes["axis"]]
     return bool(((-size <= indices.value) & (indices.value < size)).all())

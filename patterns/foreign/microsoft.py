@@ -94,7 +94,7 @@ def fused_matmul(
     transBatchA: int = 0,
     transBatchB: int = 0,
 ) -> Term:
-    """alpha · a @ b. `transBatch` moves an operand's first axis to its rows, and `trans` then swaps rows and columns."""
+    """alpha · a @ b. `transBatch` moves an operand's first axis to its rows; `trans` then swaps rows and columns."""
 
     def arranged(x: Term, batch: int, swap: int) -> Term:
         x = move_axis(x, 0, -2) if batch else x

@@ -23,7 +23,7 @@ from onnx_rewrite.patterns._attention import (
 )
 from onnx_rewrite.patterns._loops import stack
 from onnx_rewrite.patterns._precision import cast, widened
-from onnx_rewrite.patterns._shapes import arange, part, reshape
+from onnx_rewrite.patterns._shapes import arange, is_static, part, reshape
 from onnx_rewrite.patterns.foreign.microsoft import plus
 
 _LOWEST = float(np.finfo(np.float32).min)
@@ -85,9 +85,8 @@ def _unmasked(mask: Term, batch: Any, keys: Any) -> Term:
     bounds, places = op.Unsqueeze(cast(mask, np.int64), [1, 2, 3]), arange(keys)
     if same_size(mask.shape[0], batch):
         return places < bounds
-    # Where there are no starts, those that are read lie past the end: the zeros put there.
-    starts = part(op.Concat(bounds, bounds * 0, axis=0), 0, batch, 2 * batch)
-    require(not isinstance(size := mask.shape[0] - 3 * batch, int) or size != 2, "its mask holds cumulative lengths")
+    has_starts = cast(op.Equal(mask.shape[0], 2 * batch), np.int64)
+    starts = part(op.Concat(bounds, bounds, axis=0), 0, batch, 2 * batch) * has_starts
     return (places < part(bounds, 0, 0, batch)) & ~(places < starts)
 
 
@@ -100,8 +99,8 @@ def rotary_from_offset(
     require(scale == 1 and not is_packed_batching, "it has a scale or is_packed_batching")
     if positions.rank < 2:
         positions = op.Expand(arange(x.shape[-2]) + positions, [x.shape[0], x.shape[-2]])
-    heads = None if x.rank == 4 else num_heads or int(x.shape[2] // (2 * cos.shape[1]))
-    width = rotary_embedding_dim or (x.shape[3] if heads is None else x.shape[2] // heads)
+    width = rotary_embedding_dim or 2 * cos.shape[1]
+    heads = None if x.rank == 4 else num_heads if rotary_embedding_dim else int(x.shape[2] // width)
     cos, sin = (t if same_size(t.shape[1], width // 2) else part(t, 1, 0, width // 2) for t in (cos, sin))
     options = {"interleaved": interleaved, "rotary_embedding_dim": rotary_embedding_dim, "num_heads": heads}
     return op.RotaryEmbedding(x, cos, sin, positions, **options)
@@ -113,15 +112,17 @@ def group_query_attention(
     query: Term, key: Term | None = None, value: Any = None, past_key: Term | None = None, past_value: Any = None,
     last: Any = None, total: Any = None, cos: Any = None, sin: Any = None, *, num_heads: int, kv_num_heads: int,
     scale: float = 0.0, softcap: float = 0.0, local_window_size: int = -1, do_rotary: int = 0,
-    rotary_interleaved: int = 0, smooth_softmax: int = -1, qk_output: int = 0,
+    rotary_interleaved: int = 0, smooth_softmax: int = -1, qk_output: int = 0, causal: int = 1,
 ) -> tuple[Term, ...]:  # fmt: skip
     """Causal attention over a cache, into which the new keys and values are written so that they end at `last`"""
-    require(smooth_softmax != 1 and local_window_size != 0, "it has smooth_softmax, or an empty window")
+    require(causal and local_window_size, "it is not causal, or its window is empty")
+    require(smooth_softmax != 1, "it has smooth_softmax")
     if key is None:
         width = query.shape[2] // (num_heads + 2 * kv_num_heads)
         query, key, value = _cut(query, [num_heads * width, kv_num_heads * width, kv_num_heads * width])
     q, k, v = split_heads(query, num_heads), split_heads(key, kv_num_heads), split_heads(value, kv_num_heads)
     batch, _, steps, _ = q.shape
+    require(not is_static(k.shape[2], steps) or k.shape[2] == steps, "it has another number of keys than of queries")
     require(past_key is None or past_key.dtype == k.dtype, "its cache is quantised")
     total, ends = reshape(cast(total, np.int64), []), reshape(cast(last, np.int64), [batch, 1, 1]) + 1
     cached = op.Where(total == steps, 0, ends - steps)  # a first prompt may be padded on the right

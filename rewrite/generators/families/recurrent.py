@@ -29,7 +29,7 @@ def recurrent(node: Draft) -> None:
         node.tensor([directions, gates * hidden, columns], tame=True, fix=lambda weights: weights / 4)
     node.optional([directions, 2 * gates * hidden], "B", tame=True)
     if node.wants("sequence_lens", 0.3):
-        node.operand(node.values.integers([batch], 1, steps), "sequence_lens", dims=[batch])
+        node.operand(node.values.integers([batch], node.pick(1, 1, 0), steps), "sequence_lens", dims=[batch])
     state = [batch, directions, hidden] if batch_first else [directions, batch, hidden]
     node.optional(state, "initial_h", tame=True)
     node.optional(state, "initial_c", tame=True)
@@ -48,6 +48,7 @@ def _activations(node: Draft, usual: list[str]) -> None:
         "Sigmoid",
         "Relu",
         "Softsign",
+        "Softplus",
         *["HardSigmoid", "LeakyRelu", "ScaledTanh", "Affine", "Elu"] * tunable,
     ]
     names = node.attribute("activations", [node.pick(name, node.pick(*options)) for name in usual]) or []

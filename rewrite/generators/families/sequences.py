@@ -61,7 +61,8 @@ def _cut(node: Draft, items: list[str], shape: Shape, name: str) -> None:
 
 def _mapped(node: Draft, items: list[str], shape: Shape, name: str) -> None:
     if node.opset < 17 or node.dtype not in FLOATS:
-        return _constructed(node, items, shape, name)
+        _constructed(node, items, shape, name)
+        return
     value = node.dtype, shape
     negation = body({"one": value}, [("negated", "Neg", "one")], {"negated": value})
     _add(node, "SequenceMap", [_add(node, "SequenceConstruct", items)], name, body=negation)
@@ -70,7 +71,8 @@ def _mapped(node: Draft, items: list[str], shape: Shape, name: str) -> None:
 def _appended(node: Draft, items: list[str], shape: Shape, name: str) -> None:
     """By a Loop that appends one row of a tensor in each step."""
     if node.opset < 13:
-        return _constructed(node, items, shape, name)
+        _constructed(node, items, shape, name)
+        return
     steps = [
         ("row", "Gather", outer(node, [len(items), *shape]), "step"),
         ("longer", "SequenceInsert", "rows", "row"),

@@ -1,0 +1,39 @@
+import onnx
+import pytest
+
+import onnx_rewrite
+
+
+def parsed(text):
+    return onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 13, "other" : 1]> {text}')
+
+
+def fused_batch_norm(attributes, mean=0.5):
+    return parsed(f"""g (float[n, 2, 2, 2] x) => (float[n, 2, 2, 2] y)
+        <float[2] g = {{1, 2}}, float[2] b = {{0, 1}}, float[2] m = {{0, {mean}}}, float[2] v = {{1, 4}}> {{
+        y, mean, variance = other.FusedBatchNormV3<{attributes}>(x, g, b, m, v)
+    }}""")
+
+
+def lowered_ops(model):
+    return [node.op_type for node in onnx_rewrite.lower(model, target="core").model.graph.node]
+
+
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+def test_fused_batch_norm_is_one_mul_and_one_add(layout):
+    assert lowered_ops(fused_batch_norm(f'is_training = 0, T = 1, U = 1, data_format = "{layout}"')) == ["Mul", "Add"]
+
+
+def test_a_large_mean_is_taken_off_first():
+    assert lowered_ops(fused_batch_norm("is_training = 0", mean=1e5)) == ["Sub", "Mul", "Add"]
+
+
+def test_fused_batch_norm_trains_unless_told_otherwise():
+    with pytest.raises(onnx_rewrite.LoweringError, match="training mode"):
+        lowered_ops(fused_batch_norm("epsilon = 0.001"))
+
+
+@pytest.mark.parametrize(("attribute", "reason"), [('transpose_a = "maybe"', "no number"), ("gain = 2", "gain=2")])
+def test_an_attribute_that_is_not_understood_is_named(attribute, reason):
+    with pytest.raises(onnx_rewrite.LoweringError, match=reason):
+        lowered_ops(parsed(f"g (float[1, 2, 2] x) => (float[1, 2, 2] y) {{ y = other.batch_dot<{attribute}>(x, x) }}"))
