@@ -1,0 +1,88 @@
+"""The process in which a backend runs: `python worker.py ADAPTER [ARGUMENT...]`.
+
+It needs only Python 3.8 and NumPy. Requests and replies are pickles of built-in types, since NumPy's own pickles do
+not cross its versions. A reply is a pair: "done" and the result, or "missing" or "failed" and the cause.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+
+if __name__ == "__main__" and os.path.realpath(sys.path[0]) == os.path.dirname(os.path.realpath(__file__)):
+    del sys.path[0]  # The modules beside this one have the names of runtimes.
+
+import pickle
+import runpy
+from typing import IO, Any
+
+
+def packed(value: Any) -> Any:
+    """An array as a tuple. A list is a sequence, and None an empty optional."""
+    import numpy as np
+
+    if value is None or isinstance(value, list):
+        return value and [packed(item) for item in value]
+    array = np.asarray(value)
+    if array.dtype.kind in "OUS":
+        return "object", array.shape, [x if isinstance(x, bytes) else str(x) for x in array.ravel().tolist()]
+    return array.dtype.name, array.shape, array.astype(array.dtype.newbyteorder("="), copy=False).tobytes()
+
+
+def unpacked(value: Any) -> Any:
+    import numpy as np
+
+    if not isinstance(value, tuple):
+        return value and [unpacked(item) for item in value]
+    dtype, shape, data = value
+    if dtype == "object":
+        return np.array(data, object).reshape(shape)
+    if not hasattr(np, dtype) and dtype != "bool":
+        import ml_dtypes
+
+        dtype = getattr(ml_dtypes, dtype)
+    return np.frombuffer(data, dtype).reshape(shape).copy()
+
+
+def send(stream: IO[bytes], message: Any) -> None:
+    pickle.dump(message, stream, protocol=4)
+    stream.flush()
+
+
+def _cause(error: BaseException) -> str:
+    text = str(error)
+    return f"{type(error).__name__}: {text}" if not text or type(error).__module__ == "builtins" else text
+
+
+def _serve(adapter: str, *arguments: str) -> None:
+    # Whatever a runtime prints or reads must not touch the messages.
+    requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    if sys.platform != "win32":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    try:
+        version, run = runpy.run_path(os.path.join(os.path.dirname(__file__), "adapters.py"))[adapter](*arguments)
+    except ModuleNotFoundError as error:
+        send(replies, ("missing", error.name or str(error)))
+        return
+    except Exception as error:
+        send(replies, ("failed", _cause(error)))
+        return
+    send(replies, ("done", version))
+    while requests.peek(1):
+        path, feeds, names = pickle.load(requests)
+        try:
+            outputs = run(path, {name: unpacked(value) for name, value in feeds.items()}, names)
+            if not isinstance(outputs, (list, tuple)):
+                raise TypeError(f"expected a list of arrays, not {type(outputs).__name__}")
+            reply: Any = "done", [packed(output) for output in outputs]
+        except Exception as error:
+            reply = "failed", _cause(error).replace(path, "the model")
+        send(replies, reply)
+
+
+if __name__ == "__main__":
+    _serve(*sys.argv[1:])
