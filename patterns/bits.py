@@ -13,6 +13,7 @@ from onnx_rewrite.dsl.term import Term, constant
 from onnx_rewrite.ir.types import FLOAT64, INT64, DType, dtype_of
 from onnx_rewrite.patterns._elementwise import always, limits, the_number, width
 from onnx_rewrite.patterns._precision import cast
+from onnx_rewrite.patterns._shapes import part
 
 
 def _powers(x: Term, count: int) -> list[int]:
@@ -40,7 +41,11 @@ def bitwise_and(a: Term, b: Term) -> Term:
     def bits(x: Term) -> Term:
         return op.Mod(op.Unsqueeze(cast(x, unsigned), [-1]) / powers, 2)
 
-    return cast((bits(a) * bits(b)) @ powers, a.dtype)
+    # Runtimes add up long integers in float64 when they reduce them, so the halves are added instead.
+    parts = bits(a) * bits(b) * powers
+    while (half := parts.shape[-1] // 2) > 0:
+        parts = part(parts, -1, 0, half) + part(parts, -1, half, 2 * half)
+    return cast(op.Squeeze(parts, [-1]), a.dtype)
 
 
 @decomposes("BitwiseAnd")

@@ -15,6 +15,7 @@ from onnx_rewrite.patterns._precision import cast, holds_every, widened
 
 #: Each squaring doubles the rounding error so far.
 _HIGHEST_PRODUCT = 16
+_ROOTED = Domain("its base is neither -0 nor -∞", lambda x, y: ~(np.signbit(x) & ((x == 0) | np.isinf(x))))
 
 
 @decomposes("Sqrt")
@@ -53,7 +54,7 @@ def pow_by_mul(x: Term, y: Term) -> Term:
     return stretched(_product(base, abs(int(n))) if n else filled(1, x), y)
 
 
-@decomposes("Pow")
+@decomposes("Pow", domain=_ROOTED)
 def pow_by_sqrt(x: Term, y: Term) -> Term:
     """√x ^ 2y, for an exponent that ends in a half"""
     n = the_number(y, "exponent")
@@ -70,7 +71,7 @@ def pow_of_constant(x: Term, y: Term) -> Term:
     return cast(op.Exp(exponent * op.Log(base)), x.dtype)
 
 
-@decomposes("Pow")
+@decomposes("Pow", domain=_ROOTED)
 def pow_by_fraction(x: Term, y: Term) -> Term:
     """exp(y · log x), for a constant y that is not whole"""
     base, exponent = _for_exp(x, y)
@@ -81,6 +82,7 @@ def pow_by_fraction(x: Term, y: Term) -> Term:
 @decomposes("Pow")
 def pow_by_exp(x: Term, y: Term) -> Term:
     """exp(y · log |x|), with the sign and the special cases of a power"""
+    require(not always(y, lambda v: v % 1 > 0), "a constant fraction has shorter routes")
     dtype, (x, y) = x.dtype, _for_exp(x, y)
     size = op.Exp(op.Where(abs(x) == 1, 0, y * op.Log(abs(x))))
     is_odd, is_fraction = y - op.Floor(y * 0.5) * 2 == 1, ~(op.Floor(y) == y)

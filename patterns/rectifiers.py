@@ -72,6 +72,8 @@ def hard_sigmoid(x: Term, *, alpha: float, beta: float) -> Term:
 @decomposes("HardSwish")
 def hard_swish(x: Term) -> Term:
     """x · clip(x / 6 + 1/2, 0, 1)"""
+    if x.dtype == FLOAT64:  # An attribute would round the sixth to float32.
+        return x * op.Clip(x / 6 + 0.5, 0, 1)
     return x * op.HardSigmoid(x, alpha=1 / 6, beta=0.5)
 
 
