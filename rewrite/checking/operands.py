@@ -38,7 +38,7 @@ class Value:
 def draft_for(
     call: Call, tape: bytes, known: Sequence[Value | None], settings: Mapping[str, Any], theme: Value | None
 ) -> Draft:
-    """`known` are the call's inputs that exist, `settings` the bound attributes, `theme` stands in for a first input."""
+    """`known` are the inputs that exist, `settings` the bound attributes; `theme` stands in for a first input."""
     schema = schema_of(call.op)
     formals = schema.inputs if schema else ()
     fixed, captured = {}, []

@@ -71,7 +71,7 @@ class Allowance:
             self.excuse(disputed & ~(np.isfinite(witness) & np.isfinite(self.truth)))
             self.allow(np.where(disputed & rounds, FACTOR * np.abs(witness - self.truth), 0))
 
-    def allow_moves(self, results: list[Array], on_tie: Any, unit: float) -> None:
+    def allow_moves(self, results: list[Array], on_tie: Any, unit: float, most_terms: float) -> None:
         """Take account of what the original gives when nudged."""
         moved = np.stack([self.truth, *map(_numbers, results)])
         if not self.real:
@@ -81,7 +81,10 @@ class Allowance:
         spread = np.where(on_tie, 0, np.fmax.reduce(np.abs(moved - self.truth)))
         self.allow(FACTOR * spread)
         # The spread tells the size of the terms, and a partial sum of terms near the dtype's limit may overflow.
-        self.excuse(~np.isfinite(self.got) & (2 * spread / unit > float(limits(self.dtype).max)))
+        # A spread beyond what its terms can add up to comes from a steep function, as Sinh is, and excuses nothing.
+        terms = spread / float(limits(self.dtype).max) / unit
+        at_limit = np.abs(self.truth) + FACTOR * unit * np.abs(self.truth) > float(limits(self.dtype).max)
+        self.excuse(~np.isfinite(self.got) & (terms > 0.5) & ((terms <= most_terms) | at_limit))
 
     def on_tie(self, results: list[Array]) -> Any:
         """Where the results of the finest nudges jump, the truth lies exactly on a boundary."""
@@ -117,7 +120,7 @@ def widen(allowances: list[Allowance], original: Original, unit: float, tiny: fl
             waiting = [a for a in allowances if a.wrong.any() and a.real == (size == unit)]
             for allowance, results in nudged(size, trials if waiting else range(0)).items():
                 if allowance in waiting:
-                    allowance.allow_moves(results, ties[allowance], unit)
+                    allowance.allow_moves(results, ties[allowance], unit, np.inf if original.mixes else 2.5)
             yield
     for results in original.open_choices():
         for allowance, result in each(results):

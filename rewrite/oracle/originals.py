@@ -28,6 +28,7 @@ class Original:
     """
 
     rounds = True
+    mixes = True
     has_ties = False
     regroups = False
     may_be_random = False
@@ -66,6 +67,7 @@ class Evaluated(Original):
         self.evaluator = Evaluator(model)
         steps = self.evaluator.graph.all_steps()
         self.rounds = any(map(traits.rounds, steps))
+        self.mixes = any(map(traits.mixes, steps))
         self.has_ties = any(step.op in traits.STEPPING or traits.picks_nearest(step) for step in steps)
         self.regroups = any(step.op in traits.POLYNOMIAL for step in steps)
         self.may_be_random = any(map(traits.may_be_random, steps))

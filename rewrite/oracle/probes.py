@@ -89,7 +89,7 @@ class Choice:
     """Makes each choice that the standard leaves open in one of two opposite ways.
 
     `hopeless` is set where an open choice may reach every output. `inner` are the values between a pattern's nodes:
-    where one overflows or underflows, the pattern has lost what it stands for, and a replacement need not follow it.
+    where one is infinite or underflows, the pattern has lost what it stands for, and a replacement need not follow it.
     """
 
     def __init__(self, upward: bool, inner: Collection[str] = ()) -> None:
@@ -101,9 +101,7 @@ class Choice:
             self.hopeless |= any(is_real(x) and not np.isfinite(x).all() for i, x in enumerate(inputs) if i in blended)
         if step.op in traits.THROUGH_REALS and inputs[0].dtype.kind in "iu":
             return [self._through_reals(step, inputs)]
-        if step.op in ("Div", "Mod") and inputs[1].dtype.kind in "iu" and not inputs[1].all():
-            self.hopeless = True
-        if traits.mixes(step) and _exceeds_range(step, inputs):
+        if _is_undefined(step, inputs) or (traits.mixes(step) and _exceeds_range(step, inputs)):
             self.hopeless = True
         if traits.orders(step):
             inputs = [self._without_nan(x) if is_real(x) else x for x in inputs]
@@ -111,7 +109,8 @@ class Choice:
         if step.op in traits.PRODUCTS and is_real(inputs[0]):
             return [self._open(results[0], self._leaves_range(step, inputs))]
         if step.outputs[0] in self._inner and traits.rounds(step) and is_real(results[0]):
-            return [self._open(results[0], _out_of_range(step, inputs, results[0])), *results[1:]]
+            filler = np.asarray(1 if self._upward else np.nan, results[0].dtype)
+            return [np.where(_out_of_range(step, inputs, results[0]), filler, results[0]), *results[1:]]
         if step.op in ("Cast", "CastLike") and "int" in results[0].dtype.name and "float" in inputs[0].dtype.name:
             return [self._open(results[0], ~_fits(inputs[0].astype(np.float64), results[0].dtype))]
         return results
@@ -137,6 +136,17 @@ class Choice:
         return (most > span.max) | (least < span.smallest_normal)
 
 
+def _is_undefined(step: Step, inputs: list[Any]) -> bool:
+    if step.op == "Gemm" and is_real(inputs[0]):
+        # The standard's formula has A·B as a value of the node's dtype, and multiplies C by a beta of 0.
+        a, b = (x.T if step.attributes.get(name) else x for x, name in zip(inputs, ("transA", "transB")))
+        unread = [] if step.attributes["beta"] else filter(is_real, inputs[2:])
+        product = a.astype(np.float64) @ b.astype(np.float64)
+        overflows = np.isfinite(product) & (np.abs(product) > limits(a.dtype).max)
+        return bool(overflows.any()) or not all(np.isfinite(c).all() for c in unread)
+    return step.op in ("Div", "Mod") and inputs[1].dtype.kind in "iu" and not inputs[1].all()
+
+
 def _exceeds_range(step: Step, inputs: list[Any]) -> bool:
     """Whether the op overflows on the way to its result, or loses to underflow the powers that even float64 needs."""
     fragile = step.op in traits.NORMS and inputs[0].dtype == np.float64
@@ -149,11 +159,12 @@ def _exceeds_range(step: Step, inputs: list[Any]) -> bool:
 
 
 def _out_of_range(step: Step, inputs: list[Any], result: Array) -> Any:
-    faults: list[str] = []
-    with np.errstate(over="call", under="call", call=lambda fault, _: faults.append(fault)):
-        step(inputs, False)
-    small = np.abs(result) < limits(result.dtype).smallest_normal
-    return (np.isinf(result) & ("overflow" in faults)) | (small & ("underflow" in faults))
+    try:
+        with np.errstate(under="raise"):
+            step(inputs, False)
+    except FloatingPointError:
+        return np.isinf(result) | (np.abs(result) < limits(result.dtype).smallest_normal)
+    return np.isinf(result)
 
 
 def _fits(x: Array, dtype: np.dtype[Any]) -> Any:
