@@ -11,7 +11,7 @@ from onnx_rewrite import decomposes, op, require
 from onnx_rewrite.dsl.rule import Domain
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.ir.types import FLOAT64, INT64, DType, is_float, is_integer
-from onnx_rewrite.patterns._elementwise import always, for_floats, the_number
+from onnx_rewrite.patterns._elementwise import FINITE, always, for_floats, the_number
 from onnx_rewrite.patterns._precision import cast
 
 
@@ -90,6 +90,12 @@ def _rounded_down(threshold: float, dtype: DType) -> Any:
 def thresholded_relu(x: Term, *, alpha: float) -> Term:
     """x where x > alpha, else 0"""
     return op.Where(x > _rounded_down(alpha, x.dtype), x, 0)
+
+
+@decomposes("ThresholdedRelu", domain=FINITE)
+def thresholded_by_sign(x: Term, *, alpha: float) -> Term:
+    """x · relu(sign(x - alpha)), for targets that cannot compare"""
+    return x * op.Relu(op.Sign(x - _rounded_down(alpha, x.dtype)))
 
 
 @decomposes("Shrink")

@@ -23,6 +23,10 @@ def _blend(condition: Term, a: Term, b: Term) -> Term:
     return stretched(b * (1 - mask), a) if always(a, lambda v: v == 0) else a * mask + b * (1 - mask)
 
 
+def _are_finite(*xs: Term) -> bool:
+    return all(is_integer(x.dtype) or (is_float(x.dtype) and always(x, np.isfinite)) for x in xs)
+
+
 def _never_nan(condition: Array, a: Array, b: Array) -> Any:
     return (a == a) & (b == b)
 
@@ -37,15 +41,14 @@ def where_by_logic(condition: Term, a: Term, b: Term) -> Term:
 @decomposes("Where")
 def where_by_mul(condition: Term, a: Term, b: Term) -> Term:
     """c · a + (1 - c) · b, for integers and finite constants"""
-    is_finite = is_integer(a.dtype) or (is_float(a.dtype) and always(a, np.isfinite) and always(b, np.isfinite))
-    require(is_finite, "its choices may be infinite or NaN")
+    require(_are_finite(a, b), "its choices may be infinite or NaN")
     return _blend(condition, a, b)
 
 
 @decomposes("Where")
 def where_by_gather(condition: Term, a: Term, b: Term) -> Term:
     """The elements of a and b in one row, picked by their positions"""
-    require(not is_integer(a.dtype), "integers have a shorter route")
+    require(a.dtype != BOOL and not _are_finite(a, b), "there is a shorter route")
     sizes = [math.prod(x.shape) for x in (a, b)]
     in_a, in_b = reshape(arange(sizes[0]), a.shape), reshape(arange(sizes[1]) + sizes[0], b.shape)
     row = op.Concat(reshape(a, sizes[:1]), reshape(b, sizes[1:]), axis=0)
@@ -58,6 +61,7 @@ def where_by_gather(condition: Term, a: Term, b: Term) -> Term:
 def where_by_blending(condition: Term, a: Term, b: Term) -> Term:
     """c · a + (1 - c) · b"""
     for_floats(a)
+    require(not _are_finite(a, b), "there is a shorter route")
     require(not any(x.constant and not always(x, np.isfinite) for x in (a, b)), "a choice is infinite or NaN")
     return _blend(condition, a, b)
 
@@ -66,6 +70,7 @@ def where_by_blending(condition: Term, a: Term, b: Term) -> Term:
 def where_by_extrema(condition: Term, a: Term, b: Term) -> Term:
     """max(min(a, m), min(b, -m)), where m is ∞ for true and -∞ for false"""
     for_floats(a)
+    require(not _are_finite(a, b), "there is a shorter route")
     require(not any(x.constant and nan_in(x) for x in (a, b)), "a choice is NaN")
     side = (cast(condition, a.dtype) - 0.5) * math.inf
     return op.Max(op.Min(a, side), op.Min(b, -side))
