@@ -1,5 +1,7 @@
 """List, explain and check rules.
 
+onnx-rewrite rules list -k Gelu
+onnx-rewrite rules explain reduce_l2
 onnx-rewrite rules check my_rules.py
 onnx-rewrite rules why gelu model.onnx
 """
@@ -14,12 +16,23 @@ from onnx_rewrite.cli.options import add_rules_flag, add_target_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    actions = parser.add_subparsers(required=True, metavar="ACTION")
+    parser.set_defaults(action=_list, rules=[], text="", markdown=False)
+    actions = parser.add_subparsers(metavar="ACTION")
+
+    listing = actions.add_parser("list", help="show each rule with its op and formula")
+    _add_filter(listing)
+    listing.add_argument("--markdown", action="store_true", help="print the reference page of the built-in rules")
+    add_rules_flag(listing)
+
+    explain = actions.add_parser("explain", help="show a rule's formula, conditions and domain, and check it")
+    explain.set_defaults(action=_explain)
+    explain.add_argument("name", metavar="NAME")
+    add_rules_flag(explain)
 
     check = actions.add_parser("check", help="test and prove a file's rules, or the built-in ones")
     check.set_defaults(action=_check)
     check.add_argument("file", nargs="?", metavar="FILE.py")
-    check.add_argument("-k", dest="text", default="", metavar="TEXT", help="only rules with this in their name, or op")
+    _add_filter(check)
     check.add_argument("--deep", action="store_true", help="try eight times as many examples")
     check.add_argument("--seed", type=int, default=0, metavar="N", help="draw other examples")
     check.add_argument("--no-prove", dest="prove", action="store_false", help="skip the proofs")
@@ -33,8 +46,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_target_flags(why)
 
 
+def _add_filter(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-k", dest="text", default="", metavar="TEXT", help="an op, or part of a rule's name")
+
+
 def run(arguments: argparse.Namespace) -> int:
     return int(arguments.action(arguments))
+
+
+def _list(arguments: argparse.Namespace) -> int:
+    from onnx_rewrite.dsl.loading import load_rules
+    from onnx_rewrite.passes import catalogue
+    from onnx_rewrite.patterns import built_in_rules
+
+    rules = catalogue.mentioning(arguments.text, [*load_rules(arguments.rules), *built_in_rules()])
+    print(catalogue.reference() if arguments.markdown else catalogue.listing(rules))
+    return 0
+
+
+def _explain(arguments: argparse.Namespace) -> int:
+    from onnx_rewrite.checking import check
+    from onnx_rewrite.passes.catalogue import explanation
+    from onnx_rewrite.passes.options import rule_named
+
+    rule = rule_named(arguments.name, arguments.rules)
+    print(explanation(rule), flush=True)
+    print(f"status:   {check(rule).finding}")
+    return 0
 
 
 def _check(arguments: argparse.Namespace) -> int:

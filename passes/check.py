@@ -13,9 +13,9 @@ from typing import TypeVar
 from onnx_rewrite import patterns
 from onnx_rewrite.checking import Result, check
 from onnx_rewrite.dsl.loading import load_rules
-from onnx_rewrite.dsl.rule import Decomposition, Rule
+from onnx_rewrite.dsl.rule import Rule
 from onnx_rewrite.errors import UsageError
-from onnx_rewrite.text import printable
+from onnx_rewrite.passes.catalogue import mentioning
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -43,16 +43,9 @@ def rules_of(file: str | None) -> Sequence[Rule]:
     return load_rules(importlib.import_module(".".join([patterns.__name__, *parts])))
 
 
-def mentions(rule: Rule, text: str) -> bool:
-    """Whether the text is part of the rule's name, or is one of its ops."""
-    return text in rule.name or (isinstance(rule, Decomposition) and text in rule.ops)
-
-
 def check_all(file: str | None, text: str, *, deep: bool, seed: int, prove: bool, jobs: int) -> Iterator[Result]:
     rules = rules_of(file)
-    chosen = [index for index, rule in enumerate(rules) if mentions(rule, text)]
-    if not chosen:
-        raise UsageError(f"no rule has {printable(text)} in its name or as its op")
+    chosen = [rules.index(rule) for rule in mentioning(text, rules)]
     work = functools.partial(_check_numbered, file, deep=deep, seed=seed, prove=prove)
     for index, result in zip(chosen, in_processes(work, chosen, jobs)):
         yield result or Result(rules[index].name, "crashed", "the process that checked it ended abruptly")

@@ -29,6 +29,10 @@ class Result:
     def warns(self) -> bool:
         return self.status in ("no oracle", "unconfirmed")
 
-    def __str__(self) -> str:
-        line = f"{self.rule}: {'warning: ' * self.warns}{self.status}, {self.summary}"
+    @property
+    def finding(self) -> str:
+        line = f"{'warning: ' * self.warns}{self.status}, {self.summary}"
         return f"{line}\n{textwrap.indent(self.detail, '    ')}" if self.detail else line
+
+    def __str__(self) -> str:
+        return f"{self.rule}: {self.finding}"

@@ -1,0 +1,133 @@
+"""How many planted mistakes does `rules check` catch?
+
+    python benchmarks/mutation.py [FILE.py] [-k TEXT] [--sample N] [--seed N] [--jobs N] [--deep]
+
+Each mutant is one small change to the function of one rule, tested as `rules check --no-prove` tests it. One that
+passes is compared with the unchanged rule on every example that was drawn. It is set apart as equivalent only if the
+changed expression ran and the mutant always gave the same model, or else the same bits. That is evidence, not proof,
+so the score is also given with "same bits" counted against the checker. A change that never ran is a survivor.
+"""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import os
+import random
+from collections import Counter
+from contextlib import suppress
+
+import numpy as np
+from mutants import Mutant, Probe, mutants_of, planted
+from onnx import ModelProto
+
+from onnx_rewrite.backends import BackendError
+from onnx_rewrite.backends.reference import Evaluator
+from onnx_rewrite.checking.checker import DEEP, FEWEST, QUICK, budgeted_subjects
+from onnx_rewrite.checking.search import Budget, search
+from onnx_rewrite.checking.trial import Subject, Trial, attempt
+from onnx_rewrite.dsl.rule import Rule
+from onnx_rewrite.dsl.signals import StepAside
+from onnx_rewrite.oracle.allowance import tensors
+from onnx_rewrite.oracle.probes import bounded
+from onnx_rewrite.passes.catalogue import mentioning
+from onnx_rewrite.passes.check import in_processes, rules_of
+from onnx_rewrite.planning.single import apply_rule
+
+CAUGHT = ("counterexample", "untested", "crashed")
+EQUIVALENT = ("same model", "same bits")
+SURVIVED = ("within tolerance", "never ran")
+#: The unchanged rule does not pass, or the mutant cannot be planted.
+VOID = "void"
+
+
+def tested(rule: Rule, budget: Budget, seed: int) -> tuple[str | None, list[Trial]]:
+    """Why the rule fails its check, if it does, and the trials in which it fired."""
+    trials: list[Trial] = []
+
+    def recorded(subject: Subject, tape: bytes) -> Trial:
+        trials.append(attempt(rule, subject, tape))
+        return trials[-1]
+
+    for subject, share in budgeted_subjects(rule, budget):
+        tally = search(functools.partial(recorded, subject), subject.tape_length, share, f"{seed} {subject.name}")
+        if tally.failures or tally.agreed < FEWEST:
+            return "counterexample" if tally.failures else "untested", []
+    return None, [trial for trial in trials if trial.outcome == "agrees"]
+
+
+@functools.cache
+def passes(rule: Rule, budget: Budget, seed: int) -> bool:
+    return tested(rule, budget, seed)[0] is None
+
+
+def fate(rule: Rule, mutant: Mutant, budget: Budget, seed: int) -> str:
+    probe = Probe()
+    if not passes(rule, budget, seed):
+        return VOID
+    try:
+        with planted(rule, mutant, probe):
+            failure, trials = tested(rule, budget, seed)
+    except LookupError:
+        return VOID
+    if failure or not probe.reached:
+        return failure or "never ran"
+    found = "same model"
+    for trial in trials:
+        assert trial.example is not None and trial.rewritten is not None
+        unchanged = trial.example.model
+        with suppress(StepAside):
+            unchanged = apply_rule(rule, unchanged)
+        if unchanged != trial.rewritten:
+            found = "same bits"
+            if not same_results(unchanged, trial.rewritten, trial):
+                return "within tolerance"
+    return found
+
+
+def same_results(a: ModelProto, b: ModelProto, trial: Trial) -> bool:
+    """NaN equals NaN, and the sign of zero is not compared."""
+    assert trial.example is not None
+    try:
+        first, second = (tensors(Evaluator(model).run(trial.example.feeds, hook=bounded())) for model in (a, b))
+    except BackendError:
+        return False
+    return all(np.all((x == y) | ((x != x) & (y != y))) for x, y in zip(first, second))
+
+
+def numbered_fate(file: str | None, budget: Budget, seed: int, numbers: tuple[int, int]) -> str:
+    rule = rules_of(file)[numbers[0]]
+    return fate(rule, mutants_of(rule)[numbers[1]], budget, seed)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("file", nargs="?", metavar="FILE.py", help="by default the built-in rules")
+    parser.add_argument("-k", dest="text", default="", help="only rules with this in their name, or op")
+    parser.add_argument("--sample", type=int, metavar="N", help="try only this many mutants, chosen at random")
+    parser.add_argument("--seed", type=int, default=0, metavar="N")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count() or 1, metavar="N")
+    parser.add_argument("--deep", action="store_true")
+    arguments = parser.parse_args()
+
+    rules = rules_of(arguments.file)
+    wanted = [rules.index(rule) for rule in mentioning(arguments.text, rules) if not getattr(rule, "refusal", None)]
+    mutants = {(i, j): mutant for i in wanted for j, mutant in enumerate(mutants_of(rules[i]))}
+    chosen = sorted(random.Random(arguments.seed).sample(list(mutants), min(arguments.sample or 10**9, len(mutants))))
+    work = functools.partial(numbered_fate, arguments.file, DEEP if arguments.deep else QUICK, arguments.seed)
+    fates: Counter[str] = Counter()
+    for numbers, found in zip(chosen, in_processes(work, chosen, arguments.jobs)):
+        fates[found or "crashed"] += 1
+        if found in (*SURVIVED, "same bits"):
+            print(f"{found}: {rules[numbers[0]].name}, {mutants[numbers]}", flush=True)
+
+    caught, survived = (sum(fates[name] for name in names) for names in (CAUGHT, SURVIVED))
+    print(f"\n{len(chosen):,} of {len(mutants):,} mutants of {len(wanted):,} rules")
+    for title, names in (("caught", CAUGHT), ("equivalent", EQUIVALENT), ("survived", SURVIVED), ("left out", [VOID])):
+        print(f"{title}: {', '.join(f'{fates[name]:,} {name}' for name in names)}")
+    score, strict = (caught / max(caught + survived + extra, 1) for extra in (0, fates["same bits"]))
+    print(f"score: {score:.1%}; {strict:.1%} with 'same bits' as survivors")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,10 @@
+import pytest
+
+
+def pytest_addoption(parser):
+    parser.addoption("--deep", action="store_true", help="check the built-in rules on eight times as many examples")
+
+
+@pytest.fixture
+def deep(request):
+    return request.config.getoption("--deep")
