@@ -107,6 +107,12 @@ def joined(pieces: Sequence[Term], axis: int) -> Term:
     return op.Concat(*pieces, axis=axis) if len(pieces) > 1 else pieces[0]
 
 
+def remainder(counts: Term, size: Any) -> Term:
+    """Mod where nothing is negative, in ops that every opset has."""
+    rest: Term = counts - counts / size * size
+    return rest
+
+
 def stepped(counts: Term, first: Any, step: int) -> Term:
     """first + counts * step."""
     return scaled(counts, step) if same_size(first, 0) else scaled(counts, step) + first

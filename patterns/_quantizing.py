@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from onnx_rewrite.dsl.builder import op
-from onnx_rewrite.dsl.term import Term
+from onnx_rewrite.dsl.term import Term, constant
 from onnx_rewrite.patterns._precision import cast
 from onnx_rewrite.patterns._shapes import along, arange, reshape
 
@@ -23,9 +23,14 @@ def is_all(parameter: Term, value: int) -> bool:
     return parameter.value is not None and bool((parameter.value.astype(np.float64) == value).all())
 
 
+def merged(zero: Term) -> Term:
+    """One zero point, where all are the same constant."""
+    return constant(zero.value.flat[0]) if zero.value is not None and len(set(zero.value.flat)) == 1 else zero
+
+
 def offset(zero: Term | None, x: Term, axis: int, block_size: int = 0) -> Term | None:
     """A zero point in float32, ready to be added to x; None where there is nothing to add."""
-    return None if zero is None or is_all(zero, 0) else spread(cast(zero, np.float32), x, axis, block_size)
+    return None if zero is None or is_all(zero, 0) else spread(cast(merged(zero), np.float32), x, axis, block_size)
 
 
 def centred(codes: Term, zero: Term | None, axis: int, block_size: int = 0) -> Term:

@@ -10,7 +10,7 @@ import numpy as np
 
 from onnx_rewrite import decomposes, op, require
 from onnx_rewrite.dsl.dim import same_size
-from onnx_rewrite.dsl.term import Term
+from onnx_rewrite.dsl.term import Term, constant
 from onnx_rewrite.patterns._attention import (
     appended,
     capped,
@@ -49,11 +49,11 @@ def attention(
     scores = capped(raw, softcap)
     biased = scores if bias is None else scores + bias
     may_see_nothing = mask is not None or lengths is not None or left_window_size >= 0
-    blind = op.ReduceMax(bias, [-1]) == -np.inf if bias is not None and may_see_nothing else None
+    blind = _sees_nothing(bias, mask) if bias is not None and may_see_nothing else None
     if blind is None or (blind.constant and not blind.value.any()):
         y = weighted(weights := op.Softmax(biased, axis=-1), v)
     else:
-        shares, keep = op.Softmax(scores + op.Where(blind, 0, bias), axis=-1), op.Cast(~blind, to=np.dtype(dtype))
+        shares, keep = op.Softmax(scores + op.Where(blind, 0, bias), axis=-1), op.Where(blind, 0, constant(1, dtype))
         y, weights = weighted(shares, v) * keep, shares * keep
     shown = (raw, scores, biased, weights)[qk_matmul_output_mode]
     return cast(y if query.rank == 4 else merged_heads(y), query.dtype), keys, values, cast(shown, query.dtype)
@@ -76,6 +76,12 @@ def _bias(q: Term, k: Term, mask: Term | None, visible: list[Term]) -> Term | No
     if not same_size(mask.shape[-1], k.shape[2]):
         bias = op.Pad(bias, [*[0] * (2 * mask.rank - 1), k.shape[2] - mask.shape[-1]], -np.inf)
     return op.Where(functools.reduce(operator.and_, visible), bias, -np.inf) if visible else bias
+
+
+def _sees_nothing(bias: Term, mask: Term | None) -> Term:
+    """For each query. Without a mask of numbers, the bias is either 0 or -∞."""
+    highest = op.ReduceMax(bias, [-1])
+    return highest < 0 if mask is None or mask.dtype == bool else op.Equal(highest, -np.inf)
 
 
 @decomposes("RotaryEmbedding")

@@ -145,7 +145,6 @@ def _activated(z: Term, activation: str) -> Term:
 
 
 @decomposes("CausalConvWithState")
-@widened
 def causal_conv(
     x: Term, w: Term, bias: Term | None = None, past: Term | None = None, *, dilation: int, activation: str
 ) -> tuple[Term, Term]:

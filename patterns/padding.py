@@ -20,6 +20,7 @@ from onnx_rewrite.patterns._indices import (
     joined,
     never_negative,
     padded,
+    remainder,
     replaced,
     zero,
 )
@@ -73,11 +74,14 @@ def pad_and_crop(x: Term, pads: Term, value: Term | None = None, axes: Term | No
     return _grown_and_cropped(x, widths, mode, lambda x, grown: padded(x, grown, value, mode))
 
 
-def _copied_from(places: Term, size: Any, mode: str) -> Term:
-    """The elements that places outside an axis repeat."""
+def _copied_from(width: Any, size: Any, is_after: bool, mode: str) -> Term:
+    """The elements that a border repeats."""
+    outward = arange(width) if is_after else (width - 1) - arange(width)
+    last: Any = size - 1
     if mode == "wrap":
-        return op.Mod(places, larger(size, 1))
-    return (size - 1) - abs(op.Mod(places, larger(2 * size - 2, 1)) - (size - 1))
+        return remainder(outward, size) if is_after else last - remainder(outward, size)
+    mirrored = abs(remainder(outward + 1, larger(2 * last, 1)) - last)
+    return mirrored if is_after else last - mirrored
 
 
 def _border(x: Term, axis: int, width: Any, is_after: bool, value: Term, mode: str) -> Term:
@@ -87,7 +91,7 @@ def _border(x: Term, axis: int, width: Any, is_after: bool, value: Term, mode: s
     if mode == "edge":
         edge = part(x, axis, size - 1 if is_static(size) else -1) if is_after else part(x, axis, 0, 1)
         return edge if same_size(width, 1) else op.Tile(edge, replaced([1] * x.rank, axis, width))
-    return op.Gather(x, _copied_from(arange(width) + (size if is_after else -width), size, mode), axis=axis)
+    return op.Gather(x, _copied_from(width, size, is_after, mode), axis=axis)
 
 
 @decomposes("Pad")

@@ -12,7 +12,7 @@ from onnx_rewrite.dsl.rule import reforms
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.ir.types import DType, dtype_of
 from onnx_rewrite.patterns._precision import cast
-from onnx_rewrite.patterns._quantizing import centred, is_all, offset, spread
+from onnx_rewrite.patterns._quantizing import centred, is_all, merged, offset, spread
 
 #: Around this number, float32 holds the whole numbers and nothing between them.
 _ROUNDER = 1.5 * 2**23
@@ -66,9 +66,8 @@ def quantize_per_tensor(
 ) -> Term:
     """QuantizeLinear(x / scale, 1, zero), where all zero points are the same"""
     require(scale.type.count != 1 or x.dtype != np.float32, "it has one scale for float32 already")
-    if zero is not None:
-        require(zero.value is not None and len(set(zero.value.flat)) == 1, "its zero points must be one constant")
-    shared = None if zero is None else np.asarray(zero.value.flat[0])
+    shared = None if zero is None else merged(zero)
+    require(shared is None or shared.rank == 0, "its zero points must be one constant")
     return op.QuantizeLinear(_steps(x, scale, axis, block_size, precision), np.float32(1), shared, **options)
 
 

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from onnx_rewrite import decomposes, op, require
+from onnx_rewrite.dsl.rule import Function
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.patterns._indices import scaled, total
 from onnx_rewrite.patterns._precision import cast
-from onnx_rewrite.patterns._quantizing import centred, spread
+from onnx_rewrite.patterns._quantizing import centred, merged, spread
 from onnx_rewrite.patterns._reducing import Combine
 from onnx_rewrite.patterns._shapes import along, is_static, reshape
 
@@ -22,6 +23,12 @@ _SPAN = 255
 #: float32 holds every whole number up to this one.
 _WHOLE_IN_FLOAT32 = 2**24
 _NEAR_TIES = "a result that is within rounding error of halfway between two codes may take either"
+
+
+def _counts_in_float32(formula: Function) -> Function:
+    """Marks a formula that is of no use where floats are computed in fewer bits."""
+    vars(formula)["counts_in_float32"] = True
+    return formula
 
 
 def _digits(w: Term, base: int) -> list[Term]:
@@ -51,12 +58,14 @@ def _exact(product: Combine, x: Term, w: Term, inner: Sequence[int]) -> Term:
 
 
 @decomposes("MatMulInteger")
+@_counts_in_float32
 def matmul_integer(a: Term, b: Term, a_zero: Term | None = None, b_zero: Term | None = None) -> Term:
     """(A - a_zero) (B - b_zero)"""
     return _exact(op.MatMul, centred(a, a_zero, -2), centred(b, b_zero, -1), [max(b.rank - 2, 0)])
 
 
 @decomposes("ConvInteger")
+@_counts_in_float32
 def conv_integer(x: Term, w: Term, x_zero: Term | None = None, w_zero: Term | None = None, **window: Any) -> Term:
     """Conv(x - x_zero, w - w_zero)"""
     return _exact(functools.partial(op.Conv, **window), centred(x, x_zero, 1), centred(w, w_zero, 0), range(1, w.rank))
@@ -84,7 +93,7 @@ def qlinear_conv(
     bias: Term | None = None, **window: Any,
 ) -> Term:  # fmt: skip
     """quantize((ConvInteger(x, w) + bias) · x_scale · w_scale / y_scale)"""
-    sums = op.ConvInteger(x, w, x_zero, w_zero, **window)
+    sums = op.ConvInteger(x, w, x_zero, merged(w_zero), **window)
     factor = _rounded(spread(x_scale, x, 1) * spread(w_scale, sums, 1)) / spread(y_scale, sums, 1)
     return _requantized(sums if bias is None else sums + along(bias, 1, x.rank), factor, y_zero)
 

@@ -78,15 +78,17 @@ def top_k_of_all(x: Term, k: Term, *, axis: int, largest: int, sorted: int) -> A
 
 
 @decomposes("TopK")
-def top_k_one_by_one(x: Term, k: Term, *, axis: int, sorted: int) -> Any:
+def top_k_one_by_one(x: Term, k: Term, *, axis: int, largest: int, sorted: int) -> Any:
     """k times, the first maximum among the elements that are not yet taken"""
     [count], axis = ints(k, "k"), axis % x.rank
     require(count > 0, "its k is 0")
+    keys = _comparable(x) if largest else mirrored(_comparable(x))
 
     def body(_: Term, going: Term, taken: Term) -> tuple[Term, ...]:
-        peak = op.ReduceMax(op.Where(taken, lowest(x), x), [axis])
-        index = first_false(taken | (x < peak), axis)
+        peak = op.ReduceMax(op.Where(taken, lowest(keys), keys), [axis])
+        index = first_false(taken | (keys < peak), axis)
         return going, reshape(taken | (index == positions(x.shape, axis)), x.shape), peak, index
 
     _, *stacks = op.Loop(count, None, op.Expand(False, list(x.shape)), body=body)
-    return tuple(reshape(move_axis(stack, 0, axis), replaced(x.shape, axis, count)) for stack in stacks)
+    values, indices = (reshape(move_axis(stack, 0, axis), replaced(x.shape, axis, count)) for stack in stacks)
+    return cast(values if largest else mirrored(values), x.dtype), indices

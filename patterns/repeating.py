@@ -12,7 +12,7 @@ from onnx_rewrite import decomposes, op, require
 from onnx_rewrite.dsl.dim import larger, same_size
 from onnx_rewrite.dsl.rule import reforms
 from onnx_rewrite.dsl.term import Term
-from onnx_rewrite.patterns._indices import MOST_PIECES, dims_in, joined, padded, replaced
+from onnx_rewrite.patterns._indices import MOST_PIECES, dims_in, joined, padded, remainder, replaced
 from onnx_rewrite.patterns._shapes import arange, is_static, part, reshape
 
 #: More copies than this are made by doubling.
@@ -53,7 +53,7 @@ def tile_by_gather(x: Term, repeats: Term) -> Term:
     for axis, count in _repeats(repeats):
         size = x.shape[axis]
         places = arange(size * count)
-        x = op.Gather(x, places * 0 if same_size(size, 1) else op.Mod(places, larger(size, 1)), axis=axis)
+        x = op.Gather(x, places * 0 if same_size(size, 1) else remainder(places, larger(size, 1)), axis=axis)
     return x
 
 

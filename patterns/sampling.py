@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
 
 from onnx_rewrite import decomposes, op, require
 from onnx_rewrite.dsl.dim import larger
+from onnx_rewrite.dsl.rule import Domain
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.ir.types import is_float
 from onnx_rewrite.patterns._indices import dims_in
@@ -17,18 +19,40 @@ from onnx_rewrite.patterns._loops import repeat
 from onnx_rewrite.patterns._precision import cast, widened
 from onnx_rewrite.patterns._shapes import along, move_axis, part, reshape
 
+#: The most elements in a matrix of weights, or in its product with one image.
+_MOST_WEIGHTS = 1 << 24
+
+
+def _in_pixels(x: Term, grid: Term, align_corners: int) -> list[Term]:
+    """The grid's coordinates along each spatial axis of x."""
+    grid, coordinates = cast(grid, np.float64 if grid.dtype == np.float64 else np.float32), []
+    for axis, size in enumerate(x.shape[2:]):
+        at = op.Gather(grid, x.rank - 3 - axis, axis=grid.rank - 1) + 1
+        coordinates.append(at / 2 * (size - 1) if align_corners else (at * size - 1) / 2)
+    return coordinates
+
 
 @decomposes("GridSample")
 def grid_sample(x: Term, grid: Term, *, mode: str, padding_mode: str, align_corners: int) -> Term:
     """The weighted sum of each point's neighbours, gathered from the flattened image."""
     require(mode == "nearest" or is_float(x.dtype), "the standard does not say how a blend of integers is rounded")
     require(x.dtype.kind not in "Oc", "it is not on real numbers")
-    grid, coordinates = cast(grid, np.float64 if grid.dtype == np.float64 else np.float32), []
-    for axis, size in enumerate(x.shape[2:]):
-        at = op.Gather(grid, x.rank - 3 - axis, axis=grid.rank - 1) + 1
-        coordinates.append(at / 2 * (size - 1) if align_corners else (at * size - 1) / 2)
     sample = sampled if mode == "nearest" else widened(sampled)
-    return sample(x, coordinates, mode, padding_mode, align_corners)
+    return sample(x, _in_pixels(x, grid, align_corners), mode, padding_mode, align_corners)
+
+
+@decomposes("GridSample", domain=Domain("its image is finite", lambda x, grid: np.isfinite(x).all()))
+@widened
+def grid_sample_by_matmul(x: Term, grid: Term, *, padding_mode: str, align_corners: int) -> Term:
+    """Bilinear sampling with no indices: every row and column is weighted by relu(1 - its distance from the point)."""
+    require(x.rank == 4 and is_float(x.dtype) and padding_mode != "reflection", "it reflects, or has no float image")
+    (batch, channels, height, width), points, weights = x.shape, math.prod(grid.shape[1:3]), []
+    require(int(max(channels * height, width) * points) <= _MOST_WEIGHTS, "its matrices would be too large")
+    for at, size in zip(_in_pixels(x, grid, align_corners), (height, width)):
+        at = reshape(op.Clip(at, 0, size - 1) if padding_mode == "border" else at, [batch, 1, 1, points])
+        weights.append(cast(op.Relu(1 - abs(at - along(counting(size, at.dtype), 2, 4))), x.dtype))
+    y = op.ReduceSum((x @ weights[1]) * weights[0], [2])
+    return reshape(y, [batch, channels, *grid.shape[1:3]])
 
 
 @decomposes("AffineGrid")

@@ -102,5 +102,5 @@ def range_by_cum_sum(start: Term, limit: Term, delta: Term) -> Term:
 @widened
 def range_by_loop(start: Term, limit: Term, delta: Term) -> Term:
     """start + i * delta, where i are the trip numbers of a loop."""
-    _, counts = op.Loop(_length(start, limit, delta), True, 0, body=lambda i, going, idle: (going, idle, i))
+    _, counts = op.Loop(_length(start, limit, delta), True, 0, body=lambda i, going, first: (going, first, first + i))
     return _progression(op.Reshape(counts, [-1]), start, delta)

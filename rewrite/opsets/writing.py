@@ -78,9 +78,11 @@ def _count_axes_from_the_front(form: Form) -> None:
     axis, position = form.attributes.get("axis"), MOVED_TO_INPUT.get(form.op, {}).get("axes")
     if axis is not None and axis < 0 and form.op not in ("OneHot", "LpNormalization"):
         form.attributes["axis"] = axis + form.input(0).rank
-    if position and (axes := form.input(position)) is not None and axes.constant and (axes.value < 0).any():
-        rank = form.input(0).rank + (axes.value.size if form.op == "Unsqueeze" else 0)
-        form.set_input(position, constant(axes.value % rank, INT64))
+    if position and (axes := form.input(position)) is not None and axes.constant:
+        added = axes.value.size if form.op == "Unsqueeze" else 0
+        rank = form.input(0).rank + added if (axes.value < 0).any() else 0
+        counted = np.where(axes.value < 0, axes.value + rank, axes.value)
+        form.set_input(position, constant(np.sort(counted) if form.op == "Squeeze" else counted, INT64))
 
 
 def _move_inputs(form: Form, old: Schema) -> None:
@@ -89,11 +91,16 @@ def _move_inputs(form: Form, old: Schema) -> None:
             require(term.constant, f"{form.op} with its {name} known only at run time")
             value = term.value.ravel().tolist()
             if old.kinds[name] == onnx.AttributeProto.FLOAT:
-                require(float(np.float32(value[0])) == value[0] or np.isnan(value[0]), f"{form.op}'s {name} {value[0]}")
+                require(_is_float32(value[0]), f"{form.op}'s {name} {value[0]}")
                 value = float(value[0])
             if value != [] or name in old.required:
                 form.attributes[name] = value[0] if old.kinds[name] == onnx.AttributeProto.INT else value
             form.set_input(position, None)
+
+
+def _is_float32(number: float) -> bool:
+    with np.errstate(over="ignore"):
+        return float(np.float32(number)) == number or bool(np.isnan(number))
 
 
 def _drop_new_attributes(form: Form, old: Schema, pinned: Schema) -> None:

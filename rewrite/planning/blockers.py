@@ -73,7 +73,7 @@ def _starter(blocker: Blocker) -> list[str]:
         "from onnx_rewrite import decomposes, op",
         "",
         f'@decomposes("{quoted}")',
-        f"def {_identifier(name.rpartition('::')[2])}({blocker._signature}):",
+        f"def {_identifier(name.rpartition('::')[2])}_rule({blocker._signature}):",
         "    return ...  # the formula, from ops that the target accepts",
     ]
 

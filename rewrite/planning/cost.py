@@ -41,7 +41,11 @@ class Cost(NamedTuple):
 
 def overflows(rule: Rule, target: Target) -> bool:
     """Whether a rule counts on float32 for its inner values, on a target that computes them in fewer bits."""
-    return rule.needs_float32 and target.compute_dtype is not None and target.compute_dtype.itemsize < 4
+    return rule.needs_float32 and computes_in_16_bits(target)
+
+
+def computes_in_16_bits(target: Target) -> bool:
+    return target.compute_dtype is not None and target.compute_dtype.itemsize < 4
 
 
 def _elements(type_: Type, start: int = 0, end: int | None = None) -> int:

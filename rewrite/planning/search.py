@@ -23,7 +23,7 @@ from onnx_rewrite.ir.types import FLOAT64, INT64, Type, is_float
 from onnx_rewrite.opsets.form import Form, NeedsOpset
 from onnx_rewrite.opsets.schemas import OLDEST_WRITTEN, PINNED_OPSET
 from onnx_rewrite.opsets.writing import write
-from onnx_rewrite.planning.cost import Cost, overflows, running_time
+from onnx_rewrite.planning.cost import Cost, computes_in_16_bits, overflows, running_time
 from onnx_rewrite.planning.route import NoRoute, Route, is_literal
 from onnx_rewrite.targets import Target
 from onnx_rewrite.targets.kernels import has_kernel
@@ -258,6 +258,8 @@ class Planner:
 
     def _candidate(self, rule: Decomposition, call: Call) -> _Candidate:
         require(not (self.exact and rule.error), "it is an approximation, and those were ruled out")
+        if getattr(rule.function, "counts_in_float32", False):
+            require(not computes_in_16_bits(self.target), "it needs float32 arithmetic, which the target lacks")
         since = next_serial()
         results = self._applied(rule, call)
 
