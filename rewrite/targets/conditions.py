@@ -1,7 +1,8 @@
 """Judges a node by the `require` and `refuse` entries of a target.
 
 Each key of an entry becomes one or more tests, and each test finds some facts: one for each element or tensor.
-A requirement is met where every fact is sure to hold. A refusal applies where every test has a fact that may hold.
+A requirement is met where every fact is sure to hold. A refusal applies where every test has a fact that may hold,
+and none of its exceptions is met.
 """
 
 from __future__ import annotations
@@ -55,6 +56,10 @@ def matched(refusal: Entry, form: Form) -> str | None:
         if (fact := next((fact for fact in test if fact.holds is not False), None)) is None:
             return None
         phrases.append(fact.phrase)
+    for exception in refusal.get("unless", ()):
+        if (shortfall := unmet(exception, form)) is None:
+            return None
+        phrases.append(shortfall)
     return " and ".join(dict.fromkeys(phrases))
 
 

@@ -5,9 +5,17 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable
 
-from onnx_rewrite.ir.types import is_float, is_integer
+from onnx_rewrite.ir.types import Shape, is_float, is_integer
 from onnx_rewrite.opsets.form import Form
-from onnx_rewrite.targets.operands import all_types, data_inputs, elements, input_shape, is_static, working_axes
+from onnx_rewrite.targets.operands import (
+    all_types,
+    axis_rank,
+    data_inputs,
+    elements,
+    input_shape,
+    is_static,
+    working_axes,
+)
 
 #: Whether a node has the form; None where that cannot be told before it runs.
 Predicate = Callable[[Form], bool | None]
@@ -48,6 +56,20 @@ def scattered_axes(form: Form) -> bool | None:
     return None if (axes := working_axes(form)) is None else any(b - a > 1 for a, b in itertools.pairwise(axes))
 
 
+@_form("a negative axis")
+def negative_axis(form: Form) -> bool | None:
+    axes = elements(form, "axes") or elements(form, "axis")
+    return None if elements(form, "axes") is None or axes is None else any(axis < 0 for axis in axes)
+
+
+@_form("axes out of order")
+def unsorted_axes(form: Form) -> bool | None:
+    axes, rank = elements(form, "axes"), axis_rank(form)
+    if axes is None or (rank is None and len(axes) > 1):
+        return None
+    return any(a % (rank or 1) > b % (rank or 1) for a, b in itertools.pairwise(axes))
+
+
 @_form("every spatial axis")
 def all_spatial_axes(form: Form) -> bool | None:
     axes, shape = working_axes(form), input_shape(form)
@@ -64,6 +86,31 @@ def float_to_int(form: Form) -> bool | None:
 def broadcasting(form: Form) -> bool | None:
     shapes = [term.type.shape for term in data_inputs(form)]
     return len(shapes) > 1 and (None if None in shapes else len(set(shapes)) > 1)
+
+
+@_form("inputs of different ranks")
+def mixed_ranks(form: Form) -> bool | None:
+    shapes = [term.type.shape for term in data_inputs(form)]
+    return len(shapes) > 1 and (None if None in shapes else len({len(shape or ()) for shape in shapes}) > 1)
+
+
+@_form("a first input that is broadcast")
+def first_broadcast(form: Form) -> bool | None:
+    shapes = _broadcast_parts(form)
+    return None if shapes is None else shapes[0] != shapes[-1]
+
+
+@_form("inputs that are all broadcast")
+def mutual_broadcasting(form: Form) -> bool | None:
+    shapes = _broadcast_parts(form)
+    return None if shapes is None else shapes[-1] not in shapes[:-1]
+
+
+def _broadcast_parts(form: Form) -> list[Shape] | None:
+    """The shapes of the data and then the result. Of a matrix product, only the axes before the matrices."""
+    shapes = [*(term.type.shape for term in data_inputs(form)), form.outputs[0].shape]
+    end = -2 if "MatMul" in form.op else None
+    return None if None in shapes else [(shape or ())[:end] for shape in shapes]
 
 
 @_form("broadcasting along the batch")
@@ -115,6 +162,11 @@ def empty_tensor(form: Form) -> bool:
 @_form("a static input shape")
 def static_shape(form: Form) -> bool:
     return all(is_static(term.type.shape) for term in form.inputs if term is not None)
+
+
+@_form("a dynamic input shape")
+def dynamic_shape(form: Form) -> bool:
+    return not static_shape(form)
 
 
 @_form("an ellipsis in its equation")

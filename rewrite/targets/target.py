@@ -14,10 +14,18 @@ from onnx_rewrite.opsets.schemas import schema_of, standard_ops
 from onnx_rewrite.targets.conditions import matched, unmet
 from onnx_rewrite.targets.files import merged, read_target
 from onnx_rewrite.targets.names import dtype_name, dtype_named, spelt
-from onnx_rewrite.targets.operands import data_inputs, is_static
+from onnx_rewrite.targets.operands import all_types, data_inputs, is_static
 from onnx_rewrite.targets.precision import overflowing_constant
 from onnx_rewrite.targets.vocabulary import Table, checked
 from onnx_rewrite.text import printable
+
+#: By an entry's `wrong` and `sometimes`.
+_FAULTS = {
+    (False, False): "",
+    (False, True): ", which the target may refuse",
+    (True, False): ", which the target computes wrongly",
+    (True, True): ", which the target may compute wrongly",
+}
 
 
 class Target:
@@ -45,6 +53,8 @@ class Target:
         self.max_dim: int | None = table.get("max_dim")
         self.static_shapes: bool = table.get("static_shapes", False)
         self.falls_back: bool = table.get("fallback", False)
+        self.functions: bool = table.get("functions", True)
+        self.lenient: bool = table.get("lenient", False)
         self.partial: bool = table.get("partial", False)
         self.dtypes = frozenset(map(dtype_named, table["dtypes"])) if "dtypes" in table else None
         self.compute_dtype: DType | None = dtype_named(table["compute_dtype"]) if "compute_dtype" in table else None
@@ -87,7 +97,7 @@ class Target:
 
     def tolerates(self, op: str, opset: int) -> bool:
         """Whether a node that it does not list may stay if there is no route: nothing is known of such an op."""
-        return self.allow is None and not self._denies(op) and schema_of(op, opset) is None
+        return (self.allow is None or self.lenient) and not self._denies(op) and schema_of(op, opset) is None
 
     def has_limits(self, op: str) -> bool:
         """Whether `refusal` looks at more than the name of this op."""
@@ -96,6 +106,17 @@ class Target:
 
     def refusal(self, form: Form) -> str | None:
         """What it refuses about the node, as a noun phrase that starts with the op; None if it takes the node."""
+        return self._refusal(form, self._entries_for(form.op))
+
+    def may_take(self, form: Form) -> bool:
+        """Whether its refusal of the node is in doubt, so that the node is better kept than blocked."""
+        if self.lenient and any(type_.shape is None for type_ in all_types(form)):
+            return self.lists(form.op, form.opset)
+        return (
+            self._refusal(form, [item for item in self._entries_for(form.op) if not item[1].get("sometimes")]) is None
+        )
+
+    def _refusal(self, form: Form, entries: list[tuple[bool, Table]]) -> str | None:
         if not self.lists(form.op, form.opset):
             return form.op
         # A Constant is judged where it is read, as an initializer is: only there is it data or a mere shape.
@@ -103,11 +124,11 @@ class Target:
             for type_ in [*(term.type for term in data_inputs(form)), *form.outputs]:
                 if (refused := self.value_refusal(type_)) is not None:
                     return f"{form.op} on {refused}"
-        for is_requirement, entry in self._entries_for(form.op):
+        for is_requirement, entry in entries:
             if (phrase := (unmet if is_requirement else matched)(entry, form)) is not None:
-                wrong = ", which the target computes wrongly" if entry.get("wrong") else ""
+                fault = _FAULTS[entry.get("wrong", False), entry.get("sometimes", False)]
                 note = f" ({printable(entry['note'])})" if entry.get("note") else ""
-                return f"{form.op} {phrase}".rstrip() + wrong + note
+                return f"{form.op} {phrase}".rstrip() + fault + note
         dtype = self.compute_dtype
         if dtype is not None and form.op != "Constant" and (lost := overflowing_constant(form, dtype)) is not None:
             return f"{form.op} with the constant {lost:.6g}, which overflows {dtype.name}"

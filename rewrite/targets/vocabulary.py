@@ -178,9 +178,12 @@ def _entry(value: Any, has_alternatives: bool) -> Table:
     _expect(isinstance(value, Mapping), "a table", value)
     with at("ops"):
         conditions = _condition_keys(_ops(value.get("ops", ())))
+    plain = dict(conditions)
     if has_alternatives:
         conditions["any_of"] = _list_of(lambda alternative: _table(alternative, conditions))
-    entry = _table(value, {"ops": _ops, **conditions, "wrong": _flag, "note": _text})
+    else:
+        conditions["unless"] = _list_of(lambda exception: _table(exception, plain))
+    entry = _table(value, {"ops": _ops, **conditions, "wrong": _flag, "sometimes": _flag, "note": _text})
     if entry.get("ops") == []:
         raise UsageError("ops is empty; leave it out to mean every op")
     if not entry.keys() & conditions.keys() and (has_alternatives or "ops" not in entry):
@@ -217,7 +220,9 @@ _TARGET: dict[str, Reader] = {
     "max_dim": _positive,
     "static_shapes": _flag,
     "compute_dtype": _compute_dtype,
+    "functions": _flag,
     "fallback": _flag,
+    "lenient": _flag,
     "partial": _flag,
     "allow": _ops,
     "unknown": _ops,
