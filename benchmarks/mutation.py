@@ -50,7 +50,7 @@ def tested(rule: Rule, budget: Budget, seed: int) -> tuple[str | None, list[Tria
         return trials[-1]
 
     for subject, share in budgeted_subjects(rule, budget):
-        tally = search(functools.partial(recorded, subject), subject.tape_length, share, f"{seed} {subject.name}")
+        tally = search(functools.partial(recorded, subject), subject, share, seed)
         if tally.failures or tally.agreed < FEWEST:
             return "counterexample" if tally.failures else "untested", []
     return None, [trial for trial in trials if trial.outcome == "agrees"]

@@ -54,7 +54,7 @@ def _tested(rule: Rule, subject: Subject, budget: Budget, seed: int) -> Result:
     def trial(tape: bytes) -> Trial:
         return attempt(rule, subject, tape)
 
-    tally = search(trial, subject.tape_length, budget, f"{seed} {subject.name}", not _is_unbounded(rule))
+    tally = search(trial, subject, budget, seed, not _is_unbounded(rule))
     if not tally.failures:
         return (
             Result(rule.name, "passed", "", examples=tally.agreed)

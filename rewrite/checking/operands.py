@@ -100,7 +100,8 @@ def run(node: onnx.NodeProto, inputs: Sequence[Value | None]) -> list[Array]:
 
     arrays = [value and value.array for value in inputs[: len(node.input)]]
     try:
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
+            warnings.simplefilter("ignore")
             results = Step(node, {"": newest_opset()})(arrays, False)
     except NotImplementedError:
         results = arrays[:1] * len(node.output)

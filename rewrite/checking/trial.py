@@ -55,7 +55,7 @@ class Trial:
     @property
     def work(self) -> int:
         """Roughly what the trial cost, in nodes."""
-        models = [self.example.model, self.rewritten] if self.example and self.rewritten else []
+        models = filter(None, [self.example and self.example.model, self.rewritten])
         return 2 + sum(1 for model in models for _ in nodes(model))
 
 

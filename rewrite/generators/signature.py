@@ -48,6 +48,7 @@ def dtype_of(code: int) -> str:
     return str(onnx.helper.tensor_dtype_to_np_dtype(code).name)
 
 
+@cache
 def signatures(op_type: str, domain: str) -> tuple[Signature, ...]:
     """Every version that is not deprecated, oldest first."""
     history = _histories().get((domain, op_type), [])
