@@ -70,3 +70,55 @@ def aten_group_norm(x: Array, *rest: Any, num_groups: Any, eps: Any) -> Any:
     groups, weight, bias, eps = rest[:4] if num_groups is None else (num_groups, *[*rest, None, None][:2], eps)
     y = _standardised(x.reshape(len(x), int(groups), -1), -1, eps)[0].reshape(x.shape)
     return np.moveaxis(_affine(np.moveaxis(y, 1, -1), weight, bias), -1, 1)
+
+
+def aten_overwrite(x: Array, index: Array, new: Array, *, dim: int) -> Any:
+    y = x.copy()
+    y[(*[slice(None)] * (dim % x.ndim), index)] = new
+    return y
+
+
+def aten_index_put(x: Array, *rest: Any) -> Any:
+    y, (*indices, values, accumulate) = x.copy(), rest
+    if accumulate:
+        np.add.at(y, tuple(indices), values)
+    else:
+        y[tuple(indices)] = values
+    return y
+
+
+def aten_unfold(x: Array, *, dimension: int, size: int, step: int) -> Any:
+    windows = np.lib.stride_tricks.sliding_window_view(x, size, dimension)
+    return windows[(*[slice(None)] * (dimension % x.ndim), slice(None, None, step))]
+
+
+def activated_group_norm(
+    x: Array, gamma: Array, beta: Array, *, groups: int, activation: int, epsilon: float, channels_last: int
+) -> Any:
+    channel = -1 if channels_last else 1
+    y = aten_group_norm(np.moveaxis(x, channel, 1), gamma, beta, num_groups=groups, eps=epsilon)
+    return np.moveaxis(y / (1 + np.exp(-y)) if activation else y, 1, channel)
+
+
+def skip_group_norm(x: Array, gamma: Array, beta: Array, skip: Array, bias: Any = None, **attributes: Any) -> Any:
+    total = _wide(x) + (skip[:, None, None] if skip.ndim == 2 else skip) + (0 if bias is None else bias)
+    return activated_group_norm(total, gamma, beta, **attributes), total
+
+
+def bias_split_gelu(x: Array, bias: Array) -> Any:
+    a, b = np.split(_wide(x) + bias, 2, -1)
+    return a * b / 2 * (1 + np.vectorize(math.erf, [b.dtype])(b / math.sqrt(2)))
+
+
+def gemm_fast_gelu(x: Array, w: Array, bias: Any = None) -> Any:
+    v = _affine(_wide(x) @ _wide(w), None, bias)
+    return v / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (v + 0.044715 * v**3)))
+
+
+def channels_last_conv(x: Array, w: Array, bias: Any = None, **window: Any) -> Any:
+    from onnx import helper
+    from onnx.reference import ReferenceEvaluator
+
+    feeds = {"x": np.moveaxis(_wide(x), -1, 1), "w": np.moveaxis(_wide(w), -1, 1)}
+    results: Any = ReferenceEvaluator(helper.make_node("Conv", list(feeds), ["y"], **window)).run(None, feeds)
+    return _affine(np.moveaxis(results[0], 1, -1), None, bias)

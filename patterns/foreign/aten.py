@@ -9,9 +9,13 @@ import numpy as np
 
 from onnx_rewrite import decomposes, op, require
 from onnx_rewrite.dsl.term import Term, constant
-from onnx_rewrite.patterns._loops import zeros
+from onnx_rewrite.patterns._indices import column, total
+from onnx_rewrite.patterns._loops import stack, zeros
 from onnx_rewrite.patterns._precision import cast
+from onnx_rewrite.patterns._shapes import arange, ints, move_axis
+from onnx_rewrite.patterns._windows import Window
 from onnx_rewrite.patterns.foreign import _references
+from onnx_rewrite.patterns.scatter import scatter_by_elements
 
 
 def _arguments(rest: Sequence[Any], size: Any, eps: float | None) -> tuple[Any, Term | None, Term | None, float]:
@@ -78,3 +82,35 @@ def aten_triangle(x: Term, diagonal: Term | None = None, *, operator: str, overl
     """triu and tril, as Trilu"""
     require(operator in ("triu", "tril"), "its operator is not triu or tril")
     return op.Trilu(x, diagonal, upper=operator == "triu")
+
+
+@decomposes("*::ATen", reference=_references.aten_unfold)
+def aten_unfold(x: Term, *, operator: str, overload_name: str = "", dimension: int, size: int, step: int) -> Term:
+    """Gather of the sliding windows, whose own axis comes last"""
+    require(operator == "unfold", "its operator is not unfold")
+    axis = dimension % x.rank
+    starts = arange(Window(size, step).count(x.shape[axis])) * step
+    return move_axis(op.Gather(x, column(starts) + arange(size), axis=axis), axis + 1, -1)
+
+
+@decomposes("*::ATen", reference=_references.aten_overwrite)
+def aten_overwrite(x: Term, index: Term, new: Term, *, operator: str, overload_name: str = "", dim: int) -> Term:
+    """index_fill and index_copy: ScatterND, with that axis in front"""
+    require(operator in ("index_fill", "index_copy"), "its operator is not index_fill or index_copy")
+    rows, places, new = move_axis(x, dim, 0), column(cast(index, np.int64)), cast(new, x.dtype)
+    new = op.Expand(new, [places.shape[0], *rows.shape[1:]]) if operator == "index_fill" else move_axis(new, dim, 0)
+    return move_axis(op.ScatterND(rows, places, new), 0, dim)
+
+
+@decomposes("*::ATen", reference=_references.aten_index_put)
+def aten_index_put(x: Term, *rest: Any, operator: str, overload_name: str = "") -> Term:
+    """x[i, j, ...] = values, or += where it accumulates"""
+    require(operator == "index_put" and len(rest) > 2, "its operator is not index_put")
+    *indices, values, accumulate = rest
+    require(all(index is not None and index.dtype == np.int64 for index in indices), "it has a mask, or skips an axis")
+    dims = total(indices).shape
+    places = stack([op.Expand(index, list(dims)) for index in indices], -1)
+    values = op.Expand(values, [*dims, *x.shape[len(indices) :]])
+    if any(ints(accumulate, "accumulate")):
+        return scatter_by_elements(x, places, values, reduction="add")
+    return op.ScatterND(x, places, values)

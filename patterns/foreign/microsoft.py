@@ -1,4 +1,4 @@
-"""ONNX Runtime's fused activations, norms and products."""
+"""ONNX Runtime's fused activations, norms and products, and the ops that it had before the standard did."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from onnx_rewrite import decomposes, op, require
+from onnx_rewrite.dsl.rule import refuses
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.patterns._precision import cast, widened
 from onnx_rewrite.patterns._shapes import arange, move_axis
@@ -19,6 +20,11 @@ _FUSABLE = {
     "HardSigmoid": ("alpha", "beta"),
     "Selu": ("alpha", "gamma"),
 }
+
+no_generation = refuses(
+    [f"com.microsoft::{name}" for name in ("BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch")],
+    "it is a whole decoding loop; export the decoder by itself, and choose the tokens outside the model",
+)
 
 
 def plus(x: Term, *others: Term | None) -> Term:
@@ -83,7 +89,7 @@ def embed_layer_norm(
     return op.LayerNormalization(total, gamma, beta, epsilon=epsilon), ones, total
 
 
-@decomposes("com.microsoft::FusedMatMul")
+@decomposes("com.microsoft::FusedMatMul", "com.microsoft::TransposeMatMul")
 def fused_matmul(
     a: Term,
     b: Term,
@@ -127,6 +133,20 @@ def fused_gemm(
     """activation(Gemm(a, b, c))"""
     y = op.Gemm(a, b, c, alpha=alpha, beta=beta, transA=transA, transB=transB)
     return _activated(y, activation, {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma})
+
+
+@decomposes("com.microsoft::Trilu")
+def standard_trilu(x: Term, k: Term | None = None, *, upper: int = 1) -> Term:
+    """The standard Trilu"""
+    return op.Trilu(x, k, upper=upper)
+
+
+@decomposes("com.microsoft::GridSample")
+def standard_grid_sample(
+    x: Term, grid: Term, *, mode: str = "bilinear", padding_mode: str = "zeros", align_corners: int = 0
+) -> Term:
+    """The standard GridSample"""
+    return op.GridSample(x, grid, mode=mode.removeprefix("bi"), padding_mode=padding_mode, align_corners=align_corners)
 
 
 def _activated(x: Term, name: str, parameters: dict[str, float]) -> Term:

@@ -25,6 +25,7 @@ from onnx_rewrite.patterns._loops import stack
 from onnx_rewrite.patterns._precision import cast, widened
 from onnx_rewrite.patterns._shapes import arange, is_static, part, reshape
 from onnx_rewrite.patterns.foreign.microsoft import plus
+from onnx_rewrite.patterns.foreign.microsoft_quantized import matmul_integer_to_float
 
 _LOWEST = float(np.finfo(np.float32).min)
 
@@ -41,9 +42,27 @@ def projected_attention(
     require(not do_rotary and not past_present_share_buffer, "it has do_rotary or past_present_share_buffer")
     widths = qkv_hidden_sizes or [weights.shape[1] // 3] * 3
     q, k, v = (x @ columns for columns in _cut(weights, widths))
-    pasts = [None if past is None else op.Gather(past, index) for index in (0, 1)]
     options = {"unidirectional": unidirectional, "scale": scale, "mask_filter_value": mask_filter_value}
-    y, *present = multi_head_attention(q, k, v, bias, mask, extra, *pasts, num_heads=num_heads, **options)
+    return _with_one_cache(q, k, v, bias, mask, extra, past=past, outputs=outputs, num_heads=num_heads, **options)
+
+
+@decomposes("com.microsoft::QAttention")
+def quantized_attention(
+    x: Term, weights: Term, bias: Term, x_scale: Term, w_scale: Term, mask: Term | None = None,
+    x_zero: Term | None = None, w_zero: Term | None = None, past: Term | None = None, *, num_heads: int,
+    unidirectional: int = 0, scale: float = 0.0, mask_filter_value: float = -10000.0, outputs: tuple[bool, ...],
+) -> tuple[Term, ...]:  # fmt: skip
+    """MultiHeadAttention on the three parts of MatMulIntegerToFloat(x, weights) + bias"""
+    projected = matmul_integer_to_float(x, weights, x_scale, w_scale, x_zero, w_zero, bias)
+    q, k, v = _cut(projected, [weights.shape[1] // 3] * 3)
+    options = {"unidirectional": unidirectional, "scale": scale, "mask_filter_value": mask_filter_value}
+    return _with_one_cache(q, k, v, None, mask, None, past=past, outputs=outputs, num_heads=num_heads, **options)
+
+
+def _with_one_cache(*inputs: Any, past: Term | None, outputs: tuple[bool, ...], **options: Any) -> tuple[Term, ...]:
+    """MultiHeadAttention whose cached keys and values are stacked."""
+    pasts = [None if past is None else op.Gather(past, index) for index in (0, 1)]
+    y, *present = multi_head_attention(*inputs, *pasts, **options)
     return (y, stack(present)) if any(outputs[1:]) else (y,)
 
 
@@ -110,13 +129,15 @@ def rotary_from_offset(
 @widened
 def group_query_attention(
     query: Term, key: Term | None = None, value: Any = None, past_key: Term | None = None, past_value: Any = None,
-    last: Any = None, total: Any = None, cos: Any = None, sin: Any = None, *, num_heads: int, kv_num_heads: int,
-    scale: float = 0.0, softcap: float = 0.0, local_window_size: int = -1, do_rotary: int = 0,
-    rotary_interleaved: int = 0, smooth_softmax: int = -1, qk_output: int = 0, causal: int = 1,
+    last: Any = None, total: Any = None, cos: Any = None, sin: Any = None, position_ids: Term | None = None,
+    extra: Term | None = None, *, num_heads: int, kv_num_heads: int, scale: float = 0.0, softcap: float = 0.0,
+    local_window_size: int = -1, do_rotary: int = 0, rotary_interleaved: int = 0, smooth_softmax: int = -1,
+    qk_output: int = 0, causal: int = 1,
 ) -> tuple[Term, ...]:  # fmt: skip
     """Causal attention over a cache, into which the new keys and values are written so that they end at `last`"""
     require(causal and local_window_size, "it is not causal, or its window is empty")
     require(smooth_softmax != 1, "it has smooth_softmax")
+    require(position_ids is None or not do_rotary, "it rotates by position_ids")
     if key is None:
         width = query.shape[2] // (num_heads + 2 * kv_num_heads)
         query, key, value = _cut(query, [num_heads * width, kv_num_heads * width, kv_num_heads * width])
@@ -128,14 +149,15 @@ def group_query_attention(
     cached = op.Where(total == steps, 0, ends - steps)  # a first prompt may be padded on the right
     positions = cached + arange(steps)
     if do_rotary:
-        cos, sin = (op.Gather(table, op.Where(positions < ends, positions, 1)) for table in (cos, sin))
+        cos, sin = (op.Gather(table, positions) for table in (cos, sin))
         q, k = (rotated(x, cos, sin, 2 * cos.shape[3], rotary_interleaved) for x in (q, k))
     places = arange(total if past_key is None else op.Max(total, past_key.shape[2]))
     k, v = _written(past_key, k, cached, places), _written(past_value, v, cached, places)
     lead = places - op.Unsqueeze(positions, [3])
     seen = (lead < 1) & (places < op.Unsqueeze(ends, [3]))
     seen = seen & op.Less(-local_window_size, lead) if local_window_size > 0 else seen
-    scores = capped(products(q, k, scale or None), softcap) + penalty(seen, q, _LOWEST)
+    extra = None if extra is None else op.Pad(extra, [0, places.shape[0] - extra.shape[3]], None, [3])
+    scores = plus(capped(products(q, k, scale or None), softcap), extra, penalty(seen, q, _LOWEST))
     y = weighted(op.Softmax(scores, axis=-1), v)
     if local_window_size > 0:  # a window can lie wholly in the padding
         y = y * op.Unsqueeze(cast(positions - local_window_size + 1 < ends, y.dtype), [3])

@@ -10,7 +10,7 @@ from onnx_rewrite import decomposes, op, require
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.ir.types import Array, is_float
 from onnx_rewrite.patterns._precision import cast
-from onnx_rewrite.patterns._shapes import part, reshape
+from onnx_rewrite.patterns._shapes import arange, part, reshape
 from onnx_rewrite.patterns.foreign.microsoft import plus
 
 
@@ -66,6 +66,27 @@ def matmul_n_bits(
         weights = op.DequantizeLinear(levels, scales, middle, axis=0)
     rows = reshape(weights, [N, blocks * block_size])
     return plus(a @ op.Transpose(part(rows, 1, 0, K) if K % block_size else rows, perm=[1, 0]), bias)
+
+
+@decomposes("com.microsoft::GatherBlockQuantized")
+def gather_block_quantized(
+    table: Term, indices: Term, scales: Term, zeros: Term | None = None, *, bits: int = 4, block_size: int = 128,
+    gather_axis: int = 0, quantize_axis: int = 1,
+) -> Term:  # fmt: skip
+    """(q - zero) · scale for the gathered rows alone, where q has a byte for each weight"""
+    require(table.rank == 2 and (gather_axis % 2, quantize_axis % 2) == (0, 1), "it must pick rows that lie in blocks")
+    require(table.constant and (zeros is None or zeros.constant), "its table and zero points must be constant")
+    require(table.dtype.name in ("uint8", "uint4", "int4") and table.type.count, "its table must hold integers")
+    is_packed = table.dtype == np.uint8
+
+    def rows(levels: Term) -> Term:
+        values = _unpacked(levels.value, bits, levels.shape[0]) if is_packed else levels.value.astype(np.int8)
+        return cast(op.Gather(values, indices), scales.dtype)
+
+    levels = rows(table)
+    blocks = arange(levels.shape[-1]) / block_size
+    middle = 2 ** (bits - 1) * is_packed if zeros is None else op.Gather(rows(zeros), blocks, axis=-1)
+    return (levels - middle) * op.Gather(op.Gather(scales, indices), blocks, axis=-1)
 
 
 def _unpacked(packed: Array, bits: int, rows: int) -> Array:

@@ -72,13 +72,28 @@ def layer_norm(node: Draft) -> None:
 
 @generates("org.pytorch.aten::ATen")
 def aten(node: Draft) -> None:
-    operator = node.attribute(
-        "operator", "layer_norm", "group_norm", "type_as", "embedding", "triu", "tril", needed=True
-    )
+    others = "type_as", "embedding", "triu", "tril", "unfold", "index_fill", "index_copy", "index_put"
+    operator = node.attribute("operator", "layer_norm", "group_norm", *others, needed=True)
     node.attribute("overload_name", "")
     shape = node.shape(2, 4, empty=False)
     if operator.endswith("_norm"):
         _aten_norm(node, shape, operator == "group_norm")
+    elif operator == "index_put":
+        _aten_index_put(node, shape)
+    elif operator.startswith("index_"):
+        axis = node.attribute("dim", node.axis(len(shape), negative_since=1), needed=True)
+        index = node.shuffled(range(shape[axis]))[: node.integer(1, shape[axis])]
+        node.tensor(shape)
+        node.operand(index, dtype="int64")
+        source = list(shape)
+        source[axis] = len(index)
+        node.tensor(source if operator == "index_copy" else [])
+    elif operator == "unfold":
+        axis = node.attribute("dimension", node.axis(len(shape), negative_since=1), needed=True)
+        node.attribute("size", node.integer(1, shape[axis]), needed=True)
+        node.attribute("step", 1, 2, 3, needed=True)
+        node.tensor(shape)
+        node.returns(len(shape) + 1)
     elif operator == "type_as":
         node.tensor(shape, tame=True)
         node.tensor([2], dtype=(dtype := node.pick(*FLOATS, "int64", "bool")))
@@ -90,6 +105,18 @@ def aten(node: Draft) -> None:
     else:
         node.tensor(shape)
         node.parameter("diagonal", node.integer(-2, 2), dtype="int64")
+
+
+def _aten_index_put(node: Draft, shape: list[int]) -> None:
+    """Only an index that accumulates may repeat."""
+    accumulates, count, depth = node.chance(0.5), node.integer(1, shape[0]), node.pick(1, 2)
+    first = node.values.integers([count], 0, shape[0] - 1) if accumulates else node.shuffled(range(shape[0]))[:count]
+    node.tensor(shape, tame=True)
+    node.operand(first, dtype="int64")
+    if depth == 2:
+        node.operand(node.values.integers(node.pick([count], [1], []), -shape[1], shape[1] - 1), dtype="int64")
+    node.tensor(node.pick([count, *shape[depth:]], shape[depth:], []), tame=True)
+    node.parameter("accumulate", accumulates, dtype="bool")
 
 
 def _aten_norm(node: Draft, shape: list[int], grouped: bool) -> None:

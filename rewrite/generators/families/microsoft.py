@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from onnx_rewrite.generators.draft import Draft
 from onnx_rewrite.generators.families.convolution import window
 from onnx_rewrite.generators.registry import generates
@@ -73,13 +71,13 @@ def embed_layer_norm(node: Draft) -> None:
         node.returns(rank, dtype, output=output)
 
 
-@generates(*microsoft("FusedMatMul"), dtypes=("float32", "float64"))
+@generates(*microsoft("FusedMatMul", "TransposeMatMul"), dtypes=("float32", "float64"))
 def fused_matmul(node: Draft) -> None:
     batch, rows, inner, columns = node.shape(0, 2, empty=False), node.dim(), node.dim(), node.dim()
     node.attribute("alpha", 0.5, 1.0, -2.0)
     for side, dims in (("A", [rows, inner]), ("B", [inner, columns])):
         first, last = dims[::-1] if node.flag(f"trans{side}") else dims
-        rotated = batch and node.flag(f"transBatch{side}")
+        rotated = batch and node.op_type == "FusedMatMul" and node.flag(f"transBatch{side}")
         node.tensor([first, *batch, last] if rotated else [*batch, first, last], tame=True)
 
 
@@ -122,63 +120,62 @@ def fused_gemm(node: Draft) -> None:
     node.optional(node.pick([columns], [rows, columns]), "C", tame=True)
 
 
-def _scales(node: Draft, shape: list[int]) -> None:
-    node.operand(node.values.uniform(shape, 0.01, 0.5), dtype=node.dtype, dims=shape)
+@generates(*microsoft("Trilu"), dtypes=("float32", "float64", "int64"))
+def trilu(node: Draft) -> None:
+    node.flag("upper", 1)
+    node.tensor(node.shape(2, 3))
+    if node.chance(0.7):
+        node.parameter("k", node.integer(-3, 3), dtype="int64")
 
 
-def _levels(node: Draft, shape: list[int], dtype: str, optional: bool = False, most: int | None = None) -> None:
-    if optional and node.chance(0.3):
-        node.connect("")
-    else:
-        low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if most is None else (-most * (dtype == "int8"), most)
-        node.operand(node.values.integers(shape, low, high), dtype=dtype, dims=shape)
+@generates(*microsoft("GridSample"), dtypes=("float32",))
+def grid_sample(node: Draft) -> None:
+    node.attribute("mode", "bilinear", "nearest", "bicubic")
+    node.attribute("padding_mode", "zeros", "border", "reflection")
+    node.flag("align_corners")
+    batch = node.dim(high=2)
+    node.tensor([batch, *node.shape(3, 3, empty=False)], tame=True)
+    points = [batch, node.dim(high=3), node.dim(high=3), 2]
+    node.operand(node.values.uniform(points, -1.5, 1.5), dims=points)
 
 
-@generates(*microsoft("QuantizeLinear", "DequantizeLinear"), dtypes=("float32",))
-def quantize(node: Draft) -> None:
-    shape, dtype = node.shape(1, 3, empty=False), node.pick("uint8", "int8", "uint16", "int16")
-    per_axis = [shape[node.attribute("axis", node.axis(len(shape)), needed=True)]] if node.chance(0.5) else []
-    if node.op_type == "QuantizeLinear":
-        node.tensor(shape, tame=True)
-        node.returns(len(shape), dtype)
-    else:
-        _levels(node, shape, dtype)
-    _scales(node, per_axis)
-    _levels(node, per_axis, dtype, optional=dtype == "uint8")
+@generates(*microsoft("GroupNorm", "SkipGroupNorm"), dtypes=FLOATS)
+def group_norm(node: Draft) -> None:
+    batch, height, width = (node.dim(high=3) for _ in range(3))
+    channels, skips = node.attribute("groups", 1, 2, 3, needed=True) * node.dim(high=3), "Skip" in node.op_type
+    node.attribute("activation", 0, 1, needed=True)
+    node.attribute("epsilon", 1e-5, 1e-2)
+    is_last = skips or node.flag("channels_last", 1)
+    shape = [batch, height, width, channels] if is_last else [batch, channels, height, width]
+    node.tensor(shape, tame=True)
+    dtype = node.pick("float32", node.dtype)
+    for _ in ("gamma", "beta"):
+        node.tensor([channels], dtype=dtype, tame=True)
+    if skips:
+        node.tensor(node.pick(shape, [batch, 1, 1, channels], [batch, channels]), tame=True)
+        node.optional([channels], "bias", tame=True)
+        node.output(True, node.chance(0.5))
 
 
-@generates(*microsoft("DynamicQuantizeMatMul", "MatMulIntegerToFloat"), dtypes=("float32",))
-def quantized_matmul(node: Draft) -> None:
-    rows, inner, columns = node.shape(1, 2, empty=False), node.dim(), node.dim()
-    dynamic, dtype, per_column = "Dynamic" in node.op_type, node.pick("uint8", "int8"), node.pick([], [columns])
-    if dynamic:
-        node.tensor([*rows, inner], tame=True)
-    else:
-        _levels(node, [*rows, inner], "uint8")
-    # Without VNNI, ONNX Runtime saturates sums of two products of uint8 and int8 in 16 bits.
-    _levels(node, [inner, columns], dtype, most=63 if dtype == "int8" else None)
-    if not dynamic:
-        _scales(node, [])
-    _scales(node, per_column)
-    if not dynamic:
-        _levels(node, [], "uint8", optional=True)
-    _levels(node, per_column, dtype, optional=True)
+@generates(*microsoft("BiasAdd", "BiasSplitGelu"), dtypes=FLOATS)
+def with_bias(node: Draft) -> None:
+    shape = [*node.shape(2, 2), 2 * node.dim(high=3)]
+    for dims in [shape, shape[-1:], shape][: 2 + (node.op_type == "BiasAdd")]:
+        node.tensor(dims, tame=True)
+
+
+@generates(*microsoft("GemmFastGelu"), dtypes=FLOATS)
+def gemm_fast_gelu(node: Draft) -> None:
+    inner, columns = node.dim(), node.dim()
+    node.tensor([*node.shape(1, 2), inner], tame=True)
+    node.tensor([inner, columns], tame=True)
     node.optional([columns], "bias", tame=True)
 
 
-@generates(*microsoft("MatMulNBits"), dtypes=FLOATS)
-def matmul_n_bits(node: Draft) -> None:
-    inner, columns = node.attribute("K", 16, 32, 48, 21, needed=True), node.attribute("N", 1, 2, 3, needed=True)
-    block, bits = node.attribute("block_size", 16, 32, needed=True), node.attribute("bits", 4, 4, 8, 2, default=4)
-    node.attribute("accuracy_level", 0, 1)  # at higher levels ONNX Runtime rounds the activations, and is no oracle
-    blocks = -(-inner // block)
-    node.tensor([*node.shape(1, 2, empty=False), inner], tame=True)
-    _levels(node, [columns, blocks, block * bits // 8], "uint8")
-    _scales(node, node.pick([columns, blocks], [columns * blocks]))
-    if node.chance(0.2):
-        node.operand(node.values.uniform([columns, blocks], 0, 2**bits - 1))
-    else:
-        _levels(node, [columns, -(-blocks * bits // 8)], "uint8", optional=True)
-    node.connect("")
-    node.optional([columns], "bias", tame=True)
-    node.returns(node.operands["x0"].value.ndim)
+@generates(*microsoft("NhwcConv"), dtypes=FLOATS)
+def channels_last_conv(node: Draft) -> None:
+    frame, groups = window(node, 2), node.attribute("group", 1, 2, default=1)
+    channels, filters = node.dim(high=3), groups * node.dim(high=3)
+    node.tensor([node.dim(high=2), *(span + node.integer(0, 3) for span in frame.spans), groups * channels], tame=True)
+    node.tensor([filters, *frame.kernel, channels], tame=True)
+    node.optional([filters], "B", tame=True)

@@ -6,6 +6,7 @@ import numpy as np
 
 from onnx_rewrite.generators.draft import Draft
 from onnx_rewrite.generators.families.microsoft import FLOATS, microsoft
+from onnx_rewrite.generators.families.microsoft_quantized import levels, weights
 from onnx_rewrite.generators.registry import generates
 
 
@@ -46,6 +47,25 @@ def attention(node: Draft) -> None:
     _mask(node, batch, steps, past + steps, "spans")
     _cache(node, bool(past), [2, batch, heads, past, size])
     _cache(node, not past and node.chance(0.3), [node.pick(batch, 1), heads, steps, steps])
+    node.output(True, bool(past))
+    node.returns(3)
+    node.returns(5, output=1)
+
+
+@generates(*microsoft("QAttention"), dtypes=("float32",))
+def quantized_attention(node: Draft) -> None:
+    heads, batch, steps, width, size = _options(node), node.dim(high=2), *(node.dim(high=4) for _ in range(3))
+    past, dtype, columns = node.dim(high=3) if node.chance(0.3) else 0, node.pick("uint8", "int8"), 3 * heads * size
+    per_column = node.pick([], [columns])
+    levels(node, [batch, steps, width], "uint8")
+    weights(node, [width, columns], dtype)
+    node.tensor([columns], tame=True, fix=lambda bias: bias / 4)
+    for shape in ([], per_column):
+        node.operand(node.values.uniform(shape, 0.001, 0.01))
+    _mask(node, batch, steps, past + steps)
+    levels(node, [], "uint8", optional=True)
+    levels(node, per_column, dtype, optional=True)
+    _cache(node, bool(past), [2, batch, heads, past, size])
     node.output(True, bool(past))
     node.returns(3)
     node.returns(5, output=1)
@@ -109,6 +129,9 @@ def group_query_attention(node: Draft) -> None:
     node.parameter("total", total, dtype="int32")
     if node.flag("do_rotary"):
         _tables(node, total + 2, node.pick(size // 2, 8))
+    if node.chance(0.3):
+        node.inputs += [""] * (10 - len(node.inputs))
+        node.tensor([node.pick(batch, 1), node.pick(heads, 1), steps, total], tame=True)
     node.output(True, True, True)
     for output, rank in enumerate((3, 4, 4)):
         node.returns(rank, output=output)
