@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from onnx_rewrite.errors import Error, LoweringError, VerificationError
 from onnx_rewrite.text import printable
 
-_COMMANDS = ("lower", "verify", "rules", "targets")
+_COMMANDS = ("lower", "lint", "verify", "bisect", "split", "repro", "probe", "rules", "targets")
 _DESCRIPTION = """Rewrite the ONNX operators that a target refuses into ones that it accepts, and check the result.
 
     onnx-rewrite lower model.onnx -o lowered.onnx --deny ReduceL2
@@ -29,6 +29,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="onnx-rewrite", description=_DESCRIPTION, formatter_class=style)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name in _COMMANDS:
+        if not os.path.exists(os.path.join(os.path.dirname(__file__), name + ".py")):  # TEMPORARY
+            continue
         module = importlib.import_module(f"{__name__}.{name}")
         text = module.__doc__ or ""
         command = commands.add_parser(name, help=text.partition("\n")[0], description=text, formatter_class=style)

@@ -7,11 +7,10 @@ from typing import Any
 
 import onnx
 
-from onnx_rewrite.analysis import shapes
 from onnx_rewrite.analysis.control_flow import TRACERS
 from onnx_rewrite.analysis.folding import mark_constant
 from onnx_rewrite.analysis.shape_values import mark_sizes
-from onnx_rewrite.analysis.shapes import SHAPES, ShapeError
+from onnx_rewrite.analysis.shapes import SHAPES, SHAPES_OF_EACH, ShapeError
 from onnx_rewrite.dsl.signals import Mistake, Undecided
 from onnx_rewrite.dsl.term import Call, Term
 from onnx_rewrite.ir import attributes as attribute_protos
@@ -52,6 +51,8 @@ def _types(schema: Schema, inputs: Inputs, attributes: Attributes, count: int | 
     if own is not None and all(dtype is not None for dtype in dtypes):
         return [Type(dtype, shape) for dtype, shape in zip(dtypes, own)]
     found = _by_onnx(schema, inputs, attributes, len(dtypes))
+    if schema.op == "Attention":  # ONNX writes 0 for a size that it does not know
+        found = [type_._replace(shape=None) for type_ in found]
     known = zip(dtypes, own or [None] * len(dtypes), found)
     return [Type(dtype, shape, other.containers).completed_by(other) for dtype, shape, other in known]
 
@@ -72,13 +73,16 @@ def _dtypes(schema: Schema, inputs: Inputs, attributes: Attributes, count: int) 
 
 
 def _own_shapes(op: str, inputs: Any, attributes: Attributes, count: int) -> list[types.Shape] | None:
-    if (op not in SHAPES and op != "Split") or inputs[0].type.containers:
+    if (op not in SHAPES and op not in SHAPES_OF_EACH) or inputs[0].type.containers:
         return None
     try:
-        found = shapes.split(*inputs, **attributes) if op == "Split" else [SHAPES[op](*inputs, **attributes)] * count
+        if op in SHAPES_OF_EACH:
+            found: Sequence[Any] = SHAPES_OF_EACH[op](*inputs, **attributes)[: None if op == "Split" else count]
+        else:
+            found = [SHAPES[op](*inputs, **attributes)] * count
     except Undecided:
         return None
-    except (IndexError, ValueError, ZeroDivisionError, OverflowError):
+    except (LookupError, ValueError, ZeroDivisionError, OverflowError):
         raise ShapeError(
             f"its attributes do not fit the inputs {[str(t.type) for t in inputs if t is not None]}"
         ) from None

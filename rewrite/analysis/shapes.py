@@ -260,13 +260,27 @@ def _scaled(size: Size, scale: float) -> Size:
     return math.floor(np.float32(size) * np.float32(scale))
 
 
-def split(x: Term, lengths: Term | None = None, *, axis: int, num_outputs: int | None = None) -> list[Dims]:
+def _split(x: Term, lengths: Term | None = None, *, axis: int, num_outputs: int | None = None) -> list[Dims]:
     dims = _dims(x)
     if lengths is not None:
         return [_replaced(dims, axis, size) for size in _sizes(lengths)]
     count, size = num_outputs or 1, dims[_axes([axis], len(dims))[0]]
     chunk = (size + count - 1) // count
     return [_replaced(dims, axis, part) for part in [*[chunk] * (count - 1), size - chunk * (count - 1)]]
+
+
+def _attention(
+    q: Term, k: Term, v: Term, mask: Any = None, past_key: Term | None = None, *_: Any, **attributes: Any
+) -> list[Dims]:
+    def in_heads(x: Term, count: str) -> Dims:
+        dims = _dims(x)
+        return dims if len(dims) == 4 else [dims[0], attributes[count], dims[1], dims[2] // attributes[count]]
+
+    batch, heads, queries, _width = in_heads(q, "q_num_heads")
+    (_batch, groups, new, depth), width = in_heads(k, "kv_num_heads"), in_heads(v, "kv_num_heads")[3]
+    keys = new if past_key is None else _dims(past_key)[2] + new
+    y = [batch, heads, queries, width] if len(_dims(q)) == 4 else [batch, queries, heads * width]
+    return [y, [batch, groups, keys, depth], [batch, groups, keys, width], [batch, heads, queries, keys]]
 
 
 _SAME = """
@@ -283,6 +297,8 @@ _REDUCTIONS = "L1 L2 LogSum LogSumExp Max Mean Min Prod Sum SumSquare"
 BROADCASTING_OPS = frozenset(_BROADCASTING.split())
 REDUCTIONS = frozenset(f"Reduce{name}" for name in _REDUCTIONS.split())
 
+#: For ops whose outputs differ in shape: that of each.
+SHAPES_OF_EACH: dict[str, Callable[..., list[Dims]]] = {"Split": _split, "Attention": _attention}
 #: The shape that all of an op's outputs have.
 SHAPES: dict[str, Callable[..., Dims | None]] = {
     **dict.fromkeys(_SAME.split(), _same),

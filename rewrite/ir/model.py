@@ -44,6 +44,7 @@ class Model:
         self._function_ops = {f"{f.domain}::{f.name}".removeprefix("::") for f in proto.functions}
         self._names: set[str] = set()
         self._suffixes: dict[str, int] = {}
+        self.made_names: set[str] = set()
         #: Names that a body defines again.
         self.shadowed: set[str] = set()
         arrange(self.graph, [], self._names, self.shadowed)
@@ -76,6 +77,7 @@ class Model:
             self._suffixes[name] = count = self._suffixes.get(name, 0) + 1
             candidate = f"{name}_{count}"
         names.add(candidate)
+        self.made_names.add(candidate)
         return candidate
 
     def function_of(self, node: Node) -> onnx.FunctionProto | None:

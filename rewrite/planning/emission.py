@@ -19,7 +19,7 @@ from onnx_rewrite.planning.search import Planner
 #: Equal constants up to this size are stored once.
 _SHARED_ELEMENTS = 1 << 16
 #: Written even at their defaults, which differ between opsets and which converters get wrong.
-_ALWAYS_WRITTEN = ("axis", "keepdims")
+_ALWAYS_WRITTEN = ("axis", "axes", "keepdims")
 
 
 class Constants:

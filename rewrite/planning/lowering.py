@@ -38,10 +38,13 @@ class Lowering(Sweep):
         self._settled: dict[tuple[str, int], bool] = {}
 
     def has_work(self) -> bool:
-        return self.folds_shapes or not all(self._is_settled(op, self.model.opset) for op in self.model.ops)
+        inlines = not self.target.functions and self.model.stored.proto.functions
+        return bool(self.folds_shapes or inlines) or not all(
+            self._is_settled(op, self.model.opset) for op in self.model.ops
+        )
 
     def must_inline(self, call: Node) -> bool:
-        stays = self.target.lists(call.op, self.opset) or self._tolerates(call)
+        stays = self.target.functions and (self.target.lists(call.op, self.opset) or self._tolerates(call))
         return self.opset != self.model.opset or self.standard_only or not stays
 
     def rewrite(self, node: Node, inputs: Inputs, terms: Sequence[Term], place: Place) -> Node | None:
@@ -56,10 +59,9 @@ class Lowering(Sweep):
         except NoRoute as failure:
             has_own_rule = any(not rule.is_built_in for rule, _ in failure.attempts)
             blocker = blocker_for(node, place.path, failure)
-            falls_back = self.target.falls_back and self._is_valid_as_it_is(node)
-            self.stuck.append(
-                ((node, *self.callers), blocker, falls_back or (self._tolerates(node) and not has_own_rule))
-            )
+            form = place.scope.form_of(node, inputs, [term.type for term in terms])
+            may_run = self._is_valid_as_it_is(node) and (self.target.falls_back or self.target.may_take(form))
+            self.stuck.append(((node, *self.callers), blocker, may_run or (self._tolerates(node) and not has_own_rule)))
             return node
         return None
 
@@ -146,6 +148,8 @@ def _spells(written: Form, wanted: Form) -> bool:
     """Whether a node as it is written means `wanted` in that one's opset."""
     schema = schema_of(wanted.op, wanted.opset)
     if schema is None or written.op != wanted.op or list(map(id, written.inputs)) != list(map(id, wanted.inputs)):
+        return False
+    if "axes" in schema.defaults and "axes" not in written.attributes:  # ONNX's checker overlooks that default
         return False
     meant = schema.defaults | written.attributes
     if "kernel_shape" not in meant and "kernel_shape" not in schema.required:

@@ -30,6 +30,8 @@ from onnx_rewrite.targets.kernels import has_kernel
 
 MOST_DEPTH = 14
 MOST_SEARCHES = 3000
+#: A route that is known is followed again for each call that takes it.
+MOST_STEPS = 30_000
 #: Old opsets have these under another name, which the target may list.
 _OLD_NAMES = {"Resize": "Upsample", "ScatterElements": "Scatter"}
 #: Ways to give a value a second name, for a graph output that would otherwise be no node's own.
@@ -50,17 +52,18 @@ class _Candidate(NamedTuple):
     since: int
     #: What it would cost if the target took all its nodes.
     estimate: Cost
+    #: For a call that needs stand-ins: how many of the rule's calls still do. Other detours would only put that off.
+    unbridged: int
 
-
-def _rank(rule: Rule, cost: Cost) -> tuple[object, ...]:
-    return cost.error > 0, rule.is_built_in, cost
+    def rank(self, cost: Cost) -> tuple[object, ...]:
+        return self.unbridged, cost.error > 0, self.rule.is_built_in, cost
 
 
 class Planner:
     """With `exact`, approximations are not used.
 
-    With `bridging`, a Reshape or Cast may have a rank or dtype that the target refuses. A node on such a value then
-    has a route by way of a legal stand-in, and the bridges between two such nodes can be cancelled afterwards.
+    With `bridging`, a Reshape, Cast or Shape may have a rank or dtype that the target refuses. A node on such a value
+    then has a route by way of a legal stand-in, and the bridges between two such nodes can be cancelled afterwards.
     """
 
     #: Whether a mistake in a built-in rule is an error, as in a user's, rather than a reason to try the next.
@@ -73,7 +76,7 @@ class Planner:
         self.exact, self.bridging = exact, bridging
         self._outcomes: Memo[Decomposition | NoRoute] = Memo()
         self._under_way: set[Hashable] = set()
-        self._searches = 0
+        self._searches = self._steps = 0
 
     def route(self, terms: Iterable[Term | None], away_from: Call | None = None) -> Route:
         """The best route for terms that are not yet in the graph, with one call taken as refused. Raises NoRoute."""
@@ -81,7 +84,7 @@ class Planner:
         def place(call: Call) -> Route:
             return self._search(call, StepAside(call.op)) if call is away_from else self._place(call)
 
-        self._searches = 0
+        self._searches = self._steps = 0
         try:
             return self._cover(terms, 0, place)
         except StepAside as reason:
@@ -118,11 +121,17 @@ class Planner:
     def _lacks_rank(self, type_: Type) -> bool:
         return len(type_.shape or ()) > (self.target.max_rank or math.inf)
 
-    def _is_bridge(self, form: Form) -> bool:
-        if not self.bridging or form.op not in ("Reshape", "Cast"):
+    def _needs_stand_ins(self, call: Call) -> bool:
+        terms = (term for term in (*call.inputs[:1], *call.outputs) if term is not None and not term.constant)
+        return any(self.needs_stand_in(term.type) for term in terms)
+
+    def _is_bridge(self, node: Form | Call) -> bool:
+        if not self.bridging or node.op not in ("Reshape", "Cast", "Shape") or node.inputs[0] is None:
             return False
-        source, result = form.input(0).type, form.outputs[0]
-        if form.op == "Cast":
+        source, result = node.inputs[0].type, node.outputs[0] if isinstance(node, Form) else node.outputs[0].type
+        if node.op == "Shape":
+            return self.needs_stand_in(source) and not self._lacks_dtype(result)
+        if node.op == "Cast":
             return self._lacks_dtype(source) or self._lacks_dtype(result)
         return not self._lacks_dtype(source) and (self._lacks_rank(source) or self._lacks_rank(result))
 
@@ -201,18 +210,23 @@ class Planner:
         known = self._outcomes.get(key, call.inputs)
         if isinstance(known, NoRoute) and known.cycles <= self._under_way:
             raise known.with_traceback(None)
+        self._steps += 1
+        if self._searches > MOST_SEARCHES or self._steps > MOST_STEPS or len(self._under_way) >= MOST_DEPTH:
+            raise NoRoute(f"{refusal} (the search stopped at its limit)", cycles=frozenset([object()]))
         if isinstance(known, Decomposition):
             with suppress(NoRoute):
                 return self._best(call, refusal, [known])[1]
         if self.target.static_shapes and all(_is_dynamic(side) for side in (call.inputs, call.outputs)):
             raise NoRoute(f"{call.op} on a dynamic shape")
+        if self._under_way and not self.bridging and self._needs_stand_ins(call):
+            raise NoRoute(str(refusal))  # whatever reads or makes that value is refused too
         self._searches += 1
-        if self._searches > MOST_SEARCHES or len(self._under_way) >= MOST_DEPTH:
-            raise NoRoute(f"{refusal} (the search stopped at its limit)", cycles=frozenset([object()]))
         store = self._outcomes.watch(key, call.inputs)
         try:
             rule, route = self._best(call, refusal, self.rules_for(call))
         except NoRoute as failure:
+            if not self._under_way:  # it had the whole search to itself, so its equals would fare no better
+                failure.cycles = frozenset()
             store(failure)
             raise
         store(rule)
@@ -236,16 +250,18 @@ class Planner:
             except StepAside as reason:
                 attempts.append((rule, str(reason)))
         best: tuple[Decomposition, Route] | None = None
-        for rule, results, since, estimate in sorted(candidates, key=lambda c: _rank(c.rule, c.estimate)):
-            if best is not None and _rank(rule, estimate) >= _rank(best[0], best[1].cost):
+        to_beat: tuple[object, ...] = (math.inf,)
+        for candidate in sorted(candidates, key=lambda c: c.rank(c.estimate)):
+            rule, results, since, estimate, _ = candidate
+            if candidate.rank(estimate) >= to_beat:
                 break
             self._under_way.add((rule, kind))
             try:
                 route = Route({call: results}, {rule: None}, self._declared(rule, call))
                 route.absorb(rest := self._cover(results, since, self._place))
                 route.needs = rest.needs
-                if best is None or _rank(rule, route.cost) < _rank(best[0], best[1].cost):
-                    best = rule, route
+                if candidate.rank(route.cost) < to_beat:
+                    best, to_beat = (rule, route), candidate.rank(route.cost)
             except (StepAside, NoRoute) as reason:
                 attempts.append((rule, reason if isinstance(reason, NoRoute) else str(reason)))
             finally:
@@ -267,7 +283,10 @@ class Planner:
             return term.call is None or term.call.serial < since or is_literal(term)
 
         calls = calls_behind(results, is_outside)
-        return _Candidate(rule, results, since, self._declared(rule, call)._replace(time=sum(map(running_time, calls))))
+        estimate = self._declared(rule, call)._replace(time=sum(map(running_time, calls)))
+        counted = calls if self.bridging and self._needs_stand_ins(call) else ()
+        unbridged = sum(self._needs_stand_ins(inner) and not self._is_bridge(inner) for inner in counted)
+        return _Candidate(rule, results, since, estimate, unbridged)
 
     def _declared(self, rule: Rule, call: Call) -> Cost:
         risky = overflows(rule, self.target) and any(is_float(term.type.dtype or INT64) for term in call.outputs)

@@ -26,8 +26,10 @@ def sites_of(plan: Plan, original: onnx.ModelProto) -> Iterator[Site]:
         inputs = {name: edit.place.scope[name] for name in _free(edit)}
         computed = {name: term for name, term in inputs.items() if not term.constant}
         is_tappable = not edit.place.path and tappable.issuperset(computed)
-        if not is_tappable and any(term.sizes is not None for term in computed.values()):
-            continue  # made-up inputs would contradict the sizes that the route relied on
+        # Made-up inputs would contradict the sizes that the route relied on, or a value from further back that it reads.
+        is_free = computed.keys() <= set(_free_in(edit.before)) and all(t.sizes is None for t in computed.values())
+        if not is_tappable and not is_free:
+            continue
         models = functools.partial(_models, edit, inputs, original, plan.opset)
         rules = tuple(rule.name for rule in edit.rules)
         yield Site(node.label, node.op, rules, models, is_tappable, edit.form, sum(rule.error for rule in edit.rules))

@@ -152,7 +152,8 @@ class Sweep:
         shadowed, graph = self.model.shadowed, place.graph
         if name not in graph.pinned or other in shadowed:
             return other not in shadowed
-        if node.op != "Identity" and self.planner.target.lists("Identity", self.planner.opset):
+        is_the_users = node.op != "Identity" and other not in self.model.made_names
+        if is_the_users and self.planner.target.lists("Identity", self.planner.opset):
             return False
         is_computed = other in place.scope.terms and other not in graph.initializers and other not in graph.inputs
         return is_computed and name not in shadowed and other not in graph.pinned and other not in place.renames
