@@ -6,6 +6,7 @@ imports its runtime, and returns the runtime's version and a function that runs 
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import os
 import sys
@@ -55,9 +56,10 @@ def openvino() -> tuple[str, Run]:
     import openvino
 
     api = openvino if hasattr(openvino, "Core") else importlib.import_module("openvino.runtime")
-    core = api.Core()
+    shared_core = functools.lru_cache(None)(api.Core)  # made late, as the worker forks
 
     def run(path: str, feeds: dict[str, Any], outputs: list[str]) -> Any:
+        core = shared_core()
         # The default is bfloat16 or float16 on processors that have them.
         compiled = core.compile_model(core.read_model(path), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
         read = {name for port in compiled.inputs for name in port.get_names()}  # It drops an input that is not read.

@@ -14,7 +14,7 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from onnx import ModelProto
 
@@ -35,7 +35,9 @@ _RUNTIMES = {
 }
 _PACKAGES = dict([*_RUNTIMES.values(), ("numpy", "numpy")])
 #: What the worker's environment has, unless the user's says otherwise.
-_ENVIRONMENT = {"ORT_DISABLE_TELEMETRY": "1", "RUST_BACKTRACE": "0", "PYTHONDONTWRITEBYTECODE": "1"}
+_ENVIRONMENT = {"ORT_DISABLE_TELEMETRY": "1", "PYTHONDONTWRITEBYTECODE": "1"}
+#: A backtrace would bury the message of a refusal, and takes longer than running a small model.
+_NO_BACKTRACES = {"RUST_BACKTRACE": "0"}
 _SECONDS_TO_START = 300
 _LAST_BYTES = 300
 
@@ -57,7 +59,7 @@ class Backend:
             self.close()
             raise
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> Backend:
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -104,7 +106,7 @@ class Backend:
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=log,
-                    env=_ENVIRONMENT | dict(os.environ),
+                    env=_ENVIRONMENT | dict(os.environ) | _NO_BACKTRACES,
                     start_new_session=True,
                 )
             status, result = self._exchange(None, max(self.timeout, _SECONDS_TO_START))
@@ -139,8 +141,7 @@ class Backend:
             self._stop()
             if late.is_set():
                 raise BackendError(f"{printable(self.name)} gave no answer in {seconds:g} s", kind="hung") from None
-            message = f"{printable(self.name)} crashed ({_ending(process.returncode)}){self._last_words(logged)}"
-            raise BackendError(message, kind="crashed") from None
+            status, result = "crashed", process.returncode
         except BaseException:  # The reply that is still to come would be taken for the next one.
             self._stop()
             raise
@@ -148,6 +149,9 @@ class Backend:
             watchdog.cancel()
         if late.is_set():
             self._stop()
+        if status == "crashed":
+            message = f"{printable(self.name)} crashed ({_ending(result)}){self._last_words(logged)}"
+            raise BackendError(message, kind="crashed")
         return status, result
 
     def _last_words(self, since: int) -> str:

@@ -1,7 +1,8 @@
 """The process in which a backend runs: `python worker.py ADAPTER [ARGUMENT...]`.
 
 It needs only Python 3.8 and NumPy. Requests and replies are pickles of built-in types, since NumPy's own pickles do
-not cross its versions. A reply is a pair: "done" and the result, or "missing" or "failed" and the cause.
+not cross its versions. A reply is a pair: "done" and the result, "crashed" and the exit status, or "missing" or
+"failed" and the cause.
 """
 
 from __future__ import annotations
@@ -15,6 +16,9 @@ if __name__ == "__main__" and os.path.realpath(sys.path[0]) == os.path.dirname(o
 import pickle
 import runpy
 from typing import IO, Any
+
+#: The runtimes that have started no thread before their first model.
+_FORKABLE = ("opencv", "tract", "openvino")
 
 
 def packed(value: Any) -> Any:
@@ -54,6 +58,15 @@ def _cause(error: BaseException) -> str:
     return f"{type(error).__name__}: {text}" if not text or type(error).__module__ == "builtins" else text
 
 
+def _fork_after_each_crash(replies: IO[bytes]) -> None:
+    """Returns in the child. That is a hundred times quicker than importing the runtime again."""
+    while child := os.fork():
+        status = os.waitpid(child, 0)[1]
+        if not status:
+            os._exit(0)
+        send(replies, ("crashed", -os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)))
+
+
 def _serve(adapter: str, *arguments: str) -> None:
     # Whatever a runtime prints or reads must not touch the messages.
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
@@ -72,6 +85,8 @@ def _serve(adapter: str, *arguments: str) -> None:
         send(replies, ("failed", _cause(error)))
         return
     send(replies, ("done", version))
+    if sys.platform == "linux" and adapter in _FORKABLE:
+        _fork_after_each_crash(replies)
     while requests.peek(1):
         path, feeds, names = pickle.load(requests)
         try:
