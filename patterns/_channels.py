@@ -8,6 +8,7 @@ from onnx_rewrite.dsl.builder import op
 from onnx_rewrite.dsl.signals import require
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.ir.types import Array
+from onnx_rewrite.patterns._elementwise import beyond_half
 from onnx_rewrite.patterns._precision import cast, is_half
 from onnx_rewrite.patterns._shapes import along
 
@@ -43,6 +44,6 @@ def centred_and_scaled(x: Term, *statistics: Term, epsilon: float, axis: int) ->
 
 
 def normalized(x: Term, *statistics: Term, epsilon: float, axis: int) -> Term:
-    wide = cast(x, np.float32) if is_half(x) else x
+    wide = beyond_half(x)
     g, b, m, v = (along(cast(term, wide.dtype), axis, x.rank) for term in statistics)
     return cast((wide - m) * (g / op.Sqrt(v + epsilon)) + b, x.dtype)

@@ -14,6 +14,7 @@ from onnx_rewrite import op, require
 from onnx_rewrite.dsl.rule import Domain
 from onnx_rewrite.dsl.term import Term, constant
 from onnx_rewrite.ir.types import FLOAT64, Array, DType, is_float, is_integer
+from onnx_rewrite.patterns._precision import cast, is_half
 from onnx_rewrite.patterns._shapes import same_shape
 
 FINITE = Domain("its inputs are finite", lambda *xs: _everywhere(np.isfinite, xs))
@@ -44,6 +45,11 @@ def limits(dtype: DType) -> Any:
 def width(x: Term) -> int:
     """In bits."""
     return 8 * x.dtype.itemsize
+
+
+def beyond_half(x: Term) -> Term:
+    """16-bit floats as float32, and anything else as it is."""
+    return cast(x, np.float32) if is_half(x) else x
 
 
 def always(x: Term, test: Callable[[Array], Any]) -> bool:

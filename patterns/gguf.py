@@ -51,6 +51,10 @@ class _Blocks:
         later = self.look_up(np.where(is_number, base, np.nan), start + 1, 1) + self.look_up(step, start + 1, 1) * low
         return op.Where(low < 1, first, later)
 
+    def single(self, start: int) -> Term:
+        word = cast(part(self._rows, 1, start, start + 4), np.int64) @ [[256**place] for place in range(4)]
+        return op.BitCast(cast(word, np.uint32), to=np.float32)
+
 
 def _by_part(scales: Term, codes: Term, offsets: Term | None = None) -> Term:
     """Codes in equal parts, each with a scale and maybe an offset of its own."""
@@ -117,6 +121,7 @@ _FORMATS: dict[str, tuple[int, int, Callable[[_Blocks], Any]]] = {
     "gguf:q4_k": (256, 144, lambda b: _with_six_bit_scales(b, b.bits(4, 16, 128, 32))),
     "gguf:q5_k": (256, 176, lambda b: _with_six_bit_scales(b, b.bits(4, 48, 128, 32) + 16 * b.bits(1, 16, 32, 32))),
     "gguf:q6_k": (256, 210, _q6_k),
+    "gguf:q8_k": (256, 292, lambda b: b.single(0) * b.signed(4, 256)),
     "gguf:iq4_nl": (32, 18, lambda b: b.half(0) * b.look_up(_NON_LINEAR[_fields(4)], 2, 16, 16)),
     "gguf:iq4_xs": (256, 136, _iq4_xs),
     "gguf:tq1_0": (256, 54, _tq1_0),
@@ -135,7 +140,7 @@ def dequantize_packed(x: Term, *, format: str, shape: list[int], output_dtype: i
     """Each block's scales times its codes"""
     if not math.prod(shape):
         return op.Constant(value=np.zeros(shape, dtype_of(output_dtype)))
-    require(format in _FORMATS, "q8_k and the iq1, iq2 and iq3 formats are not decoded; quantise to another format")
+    require(format in _FORMATS, "the iq1, iq2 and iq3 formats need large codebooks; quantise to another format")
     elements, size, decoded = _FORMATS[format]
     rows = reshape(cast(x, np.int32), [math.prod(shape) // elements, size])
     return cast(reshape(decoded(_Blocks(rows)), shape), dtype_of(output_dtype))

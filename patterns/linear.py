@@ -11,6 +11,7 @@ from onnx_rewrite import decomposes, op, require
 from onnx_rewrite.dsl.dim import larger, same_size, smaller
 from onnx_rewrite.dsl.rule import reforms
 from onnx_rewrite.dsl.term import Term
+from onnx_rewrite.patterns._elementwise import times
 from onnx_rewrite.patterns._indices import positions
 from onnx_rewrite.patterns._precision import cast, is_half, widened
 from onnx_rewrite.patterns._reducing import grouped
@@ -24,17 +25,13 @@ def _swapped(x: Term, wanted: Any = True) -> Term:
     return move_axis(x, -1, -2) if wanted and x.rank > 1 else x
 
 
-def _times(factor: float, x: Term) -> Term:
-    return x if factor == 1 else factor * x
-
-
 @decomposes("Gemm")
 def gemm(a: Term, b: Term, c: Term | None = None, *, alpha: float, beta: float, transA: int, transB: int) -> Term:
     """alpha · A' B' + beta · C"""
     # A 16-bit product may overflow before a small alpha brings it back.
     dtype = np.float32 if is_half(a) and abs(alpha) < 1 else a.dtype
-    y = _times(alpha, cast(_swapped(a, transA), dtype) @ cast(_swapped(b, transB), dtype))
-    return cast(y if c is None or beta == 0 else y + _times(beta, cast(c, dtype)), a.dtype)
+    y = times(cast(_swapped(a, transA), dtype) @ cast(_swapped(b, transB), dtype), alpha)
+    return cast(y if c is None or beta == 0 else y + times(cast(c, dtype), beta), a.dtype)
 
 
 def _plain_gemm(
@@ -42,8 +39,8 @@ def _plain_gemm(
 ) -> Term:
     require((alpha, beta, transA, transB) != (1, 1, 0, wanted), "it has that form already")
     require(not is_half(a) or alpha == beta == 1, "scaling 16-bit operands would lose their range")
-    bias = None if c is None or beta == 0 else _times(beta, c)
-    return op.Gemm(_swapped(a, transA), _times(alpha, _swapped(b, bool(transB) != wanted)), bias, transB=wanted)
+    bias = None if c is None or beta == 0 else times(c, beta)
+    return op.Gemm(_swapped(a, transA), times(_swapped(b, bool(transB) != wanted), alpha), bias, transB=wanted)
 
 
 @reforms("Gemm")
@@ -123,9 +120,8 @@ def matmul_by_conv(a: Term, b: Term) -> Term:
     if is_static(m) and m:
         y = op.Conv(reshape(_swapped(a), [1, groups * k, m, 1]), filters, group=groups)
         return reshape(_swapped(reshape(y, [groups, n, m])), shape)
-    y = op.Conv(
-        reshape(transpose(a, [1, 0, 2]), [m, groups * k, 1, 1]), filters, group=groups
-    )  # Only a batch may be empty.
+    # The rows may be none, and only a Conv's batch may be empty.
+    y = op.Conv(reshape(transpose(a, [1, 0, 2]), [m, groups * k, 1, 1]), filters, group=groups)
     return reshape(transpose(reshape(y, [m, groups, n]), [1, 0, 2]), shape)
 
 

@@ -38,6 +38,7 @@ def less_by_greater(a: Term, b: Term) -> Term:
 @decomposes("Less")
 def less_by_max(a: Term, b: Term) -> Term:
     """max(a, b) = b, and not a = b"""
+    for_floats(a)
     return op.Equal(op.Max(a, b), b) & (a != b)
 
 
@@ -102,9 +103,8 @@ def is_inf(x: Term, *, detect_negative: int, detect_positive: int) -> Term:
     if not detect_negative and not detect_positive:
         return filled(False, x, BOOL)
     x = _comparable(x)
-    return (abs(x) if detect_negative and detect_positive else x if detect_positive else -x) > float(
-        limits(x.dtype).max
-    )
+    size = abs(x) if detect_negative and detect_positive else x if detect_positive else -x
+    return size > float(limits(x.dtype).max)
 
 
 @decomposes("Not")

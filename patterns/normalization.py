@@ -12,17 +12,14 @@ from onnx_rewrite.dsl.rule import Domain
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.ir.types import Array, dtype_of
 from onnx_rewrite.patterns._channels import centred_and_scaled, normalized, scaled_and_shifted
+from onnx_rewrite.patterns._elementwise import beyond_half
 from onnx_rewrite.patterns._indices import MOST_PIECES, total
-from onnx_rewrite.patterns._precision import cast, is_half, widened
+from onnx_rewrite.patterns._precision import cast, widened
 from onnx_rewrite.patterns._reducing import magnitude, needs_float32, others, require_room_to_sum
 from onnx_rewrite.patterns._shapes import along, part, reshape
 
 #: The smallest float16.
 _SHORTEST = 2.0**-24
-
-
-def _wide(x: Term) -> Term:
-    return cast(x, np.float32) if is_half(x) else x
 
 
 def _from_axis(x: Term, axis: int) -> list[int]:
@@ -87,7 +84,7 @@ def batch_norm_training(
     def blended(old: Term, new: Term) -> Term:
         return cast(cast(old, new.dtype) * momentum + reshape(new, old.shape) * (1 - momentum), old.dtype)
 
-    m, centred, v = _moments(wide := _wide(x), others(x, [1]))
+    m, centred, v = _moments(wide := beyond_half(x), others(x, [1]))
     y = centred / op.Sqrt(v + epsilon) * _per_channel(wide, scale) + _per_channel(wide, bias)
     return cast(y, x.dtype), blended(mean, m), blended(var, v)
 
@@ -96,7 +93,7 @@ def batch_norm_training(
 @needs_float32
 def layer_norm(x: Term, scale: Term, bias: Term | None = None, *, axis: int, epsilon: float, stash_type: int) -> Any:
     """(x - mean) / sqrt(var + ε) · scale + bias, over the axes from `axis` on"""
-    mean, centred, variance = _moments(_wide(x), _from_axis(x, axis))
+    mean, centred, variance = _moments(beyond_half(x), _from_axis(x, axis))
     deviation = op.Sqrt(variance + epsilon)
     y = cast(centred / deviation, x.dtype) * scale
     return y if bias is None else y + bias, cast(mean, dtype_of(stash_type)), cast(1 / deviation, dtype_of(stash_type))
@@ -115,7 +112,7 @@ def layer_norm_scaled(
 @needs_float32
 def rms_norm(x: Term, scale: Term, *, axis: int, epsilon: float, stash_type: int) -> Term:
     """x / sqrt(mean(x²) + ε) · scale, over the axes from `axis` on"""
-    wide = _wide(x)
+    wide = beyond_half(x)
     return cast(wide / op.Sqrt(op.ReduceMean(wide * wide, _from_axis(x, axis)) + epsilon), scale.dtype) * scale
 
 

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from onnx_rewrite import decomposes, op, require
+from onnx_rewrite import decomposes, op, require, rewrites
 from onnx_rewrite.dsl.rule import reforms
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.ir.types import DType, dtype_of
 from onnx_rewrite.patterns._precision import cast
 from onnx_rewrite.patterns._quantizing import centred, is_all, merged, offset, spread
+from onnx_rewrite.patterns._shapes import move_axis, reshape
 
 #: Around this number, float32 holds the whole numbers and nothing between them.
 _ROUNDER = 1.5 * 2**23
@@ -89,6 +91,46 @@ def dequantize_per_tensor(x: Term, scale: Term, zero: Term | None = None, *, out
     require(scale.type.count != 1 or scale.dtype != np.float32, "it has one float32 scale already")
     y, shift = op.DequantizeLinear(x, np.float32(1)), offset(zero, x, **layout)
     return _scaled(y if shift is None else y - shift, scale, output_dtype, **layout)
+
+
+def _as_bytes(codes: Term | None) -> Term | None:
+    return None if codes is None else cast(codes, np.uint8 if codes.dtype.name.startswith("u") else np.int8)
+
+
+def _require_under_a_byte(code: DType) -> None:
+    require(code.name in ("int2", "uint2", "int4", "uint4"), "it is for codes of 2 or 4 bits")
+
+
+@reforms("DequantizeLinear")
+def dequantize_bytes(x: Term, scale: Term, zero: Term | None = None, **options: int) -> Term:
+    """The same on codes of 8 bits, for codes of fewer"""
+    _require_under_a_byte(x.dtype)
+    return op.DequantizeLinear(_as_bytes(x), scale, _as_bytes(zero), **options)
+
+
+@reforms("DequantizeLinear")
+def dequantize_blocks_as_rows(
+    x: Term, scale: Term, zero: Term | None = None, *, axis: int, block_size: int, output_dtype: int
+) -> Term:
+    """The same on a matrix with one row, and so one scale, for each block"""
+    require(block_size and scale.rank == x.rank > 0, "it is not in blocks")
+    require(x.shape[axis] % block_size == 0, "its last block is short")
+    moved, blocks = move_axis(x, axis, -1), math.prod(scale.shape)
+    each = [None if term is None else reshape(move_axis(term, axis, -1), [blocks]) for term in (scale, zero)]
+    rows = op.DequantizeLinear(reshape(moved, [blocks, block_size]), *each, axis=0, output_dtype=output_dtype)
+    return move_axis(reshape(rows, moved.shape), -1, axis)
+
+
+def _quantized_and_back(x: Term, scale: Term, zero: Term, axis: int) -> Term:
+    return op.DequantizeLinear(op.QuantizeLinear(x, scale, zero, axis=axis), scale, zero, axis=axis)
+
+
+@rewrites(_quantized_and_back)
+def quantize_in_bytes(x: Term, scale: Term, zero: Term, axis: int) -> Term:
+    """Codes of 2 or 4 bits held in 8, and clipped to their range"""
+    _require_under_a_byte(zero.dtype)
+    codes = op.QuantizeLinear(x, scale, _as_bytes(zero), axis=axis)
+    return op.DequantizeLinear(op.Clip(codes, *_code_range(zero.dtype)), scale, _as_bytes(zero), axis=axis)
 
 
 @decomposes("DynamicQuantizeLinear")

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from onnx_rewrite import decomposes, op, require
-from onnx_rewrite.dsl.rule import Function
+from onnx_rewrite.dsl.rule import Domain, Function
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.patterns._indices import scaled, total
 from onnx_rewrite.patterns._precision import cast
@@ -22,7 +22,8 @@ from onnx_rewrite.patterns._shapes import along, is_static, reshape
 _SPAN = 255
 #: float32 holds every whole number up to this one.
 _WHOLE_IN_FLOAT32 = 2**24
-_NEAR_TIES = "a result that is within rounding error of halfway between two codes may take either"
+#: Every example counts, since the checks themselves let such a result go either way.
+_NEAR_TIES = Domain("no result is within rounding error of halfway between two codes", lambda *inputs, **window: True)
 
 
 def _counts_in_float32(formula: Function) -> Function:

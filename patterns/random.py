@@ -6,9 +6,9 @@ from typing import Any
 
 from onnx_rewrite import decomposes, op, require
 from onnx_rewrite.dsl.term import Term, constant
-from onnx_rewrite.ir.types import BOOL, FLOAT32, dtype_of
-from onnx_rewrite.patterns._elementwise import always, filled
-from onnx_rewrite.patterns._precision import cast, is_half, widened
+from onnx_rewrite.ir.types import BOOL, dtype_of
+from onnx_rewrite.patterns._elementwise import always, beyond_half, filled
+from onnx_rewrite.patterns._precision import cast, widened
 from onnx_rewrite.patterns._shapes import is_static
 
 
@@ -36,7 +36,7 @@ def random_by_shape(x: Term, *, op_type: str, dtype: int | None = None, **option
 @decomposes("Bernoulli")
 def bernoulli(chance: Term, *, dtype: int | None = None, seed: float | None = None) -> Term:
     """uniform(0, 1) < chance"""
-    wide = cast(chance, FLOAT32) if is_half(chance) else chance
+    wide = beyond_half(chance)
     return cast(op.RandomUniformLike(wide, seed=seed) < wide, dtype_of(dtype) if dtype else chance.dtype)
 
 
