@@ -1,0 +1,52 @@
+"""Cut a model into device.onnx and host.onnx, and verify the two against it.
+
+    onnx-rewrite split detector.onnx -o parts --at head_reshape
+    onnx-rewrite split detector.onnx -o parts --target esp-dl-3.3
+
+The host's inputs are the device's outputs and the model's own inputs, by name.
+"""
+
+from __future__ import annotations
+
+import argparse
+
+from onnx_rewrite.cli.options import add_rules_flag, add_target_flags, input_shape
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="IN", help="the model")
+    add("-o", "--output", required=True, metavar="DIR", help="the folder for the two parts")
+    add("--at", type=_tensors, action="extend", default=[], metavar="TENSOR,...", help="where the device stops")
+    add_target_flags(parser)
+    add_rules_flag(parser)
+    add("--input-shape", type=input_shape, action="append", default=[], metavar="name:1,3,224,224", help="fix a shape")
+    add("--freeze-weights", action="store_true", help="make constants of the initializers that are also inputs")
+    add("--no-rewrite", dest="rewrite", action="store_false", help="send every refused node to the host")
+    add("--inputs", metavar="FILE.npz", help="arrays by input name to verify on (default: seeded, made-up ones)")
+    add("--no-verify", dest="verify", action="store_false", help="do not run the models")
+
+
+def _tensors(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from onnx_rewrite.passes.split import split
+
+    parts = split(
+        arguments.model,
+        arguments.at,
+        arguments.target,
+        arguments.deny,
+        arguments.opset,
+        dict(arguments.input_shape),
+        arguments.rules,
+        arguments.verify,
+        arguments.inputs,
+        rewrite=arguments.rewrite,
+        freeze_weights=arguments.freeze_weights,
+    )
+    parts.save(arguments.output)
+    print(parts.report)
+    return 0

@@ -1,0 +1,111 @@
+"""`split`: cut a model into a part for the device and a part for the host."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import onnx
+
+from onnx_rewrite.backends.protos import copied
+from onnx_rewrite.equivalence import Inputs
+from onnx_rewrite.errors import LoweringError, UsageError
+from onnx_rewrite.passes.options import Rules, TargetSource, request_for
+from onnx_rewrite.passes.outline import Outline
+from onnx_rewrite.passes.report import Report, report_of
+from onnx_rewrite.passes.split import checking, placement
+from onnx_rewrite.passes.split.parts import Parts, SplitReport
+from onnx_rewrite.passes.split.refusals import plan_part
+from onnx_rewrite.planning.blockers import describe
+from onnx_rewrite.planning.pinning import Shapes
+from onnx_rewrite.planning.plan import Request
+from onnx_rewrite.progress import status_line
+from onnx_rewrite.storage import Stored, load
+from onnx_rewrite.text import listed
+
+__all__ = ["Parts", "split"]
+
+
+def split(
+    model: onnx.ModelProto | str | os.PathLike[str],
+    at: str | Iterable[str] = (),
+    target: TargetSource = None,
+    deny: str | Iterable[str] = (),
+    opset: int | None = None,
+    input_shapes: Shapes | None = None,
+    rules: Rules = (),
+    verify: bool = True,
+    inputs: Inputs | None = None,
+    *,
+    rewrite: bool = True,
+    freeze_weights: bool = False,
+) -> Parts:
+    """Cut a model in two, at named tensors or where a target needs it. The device's part runs first.
+
+    Args:
+        model: a ModelProto or a path. It is never modified.
+        at: the tensors at which the device stops. Without any, the target decides.
+        target, deny, opset, input_shapes, rules, freeze_weights: as for `lower`. The device's part is lowered to them.
+        verify: run the device and then the host, and compare with the original.
+        inputs: samples to verify on. None makes some up.
+        rewrite: rewrite a refused node where that keeps heavy work on the device. False sends every one to the host.
+
+    Raises:
+        LoweringError: the target can run nothing, or not all that `at` gives it.
+        VerificationError: device then host differs from the original.
+    """
+    original = load(model)
+    at = list(dict.fromkeys([at] if isinstance(at, str) else at))
+    deny = deny if isinstance(deny, str) else list(deny)
+    has_target = target is not None or bool(deny) or opset is not None
+    if not at and not has_target:
+        raise UsageError("say where to cut: at which tensors (--at), or for which target (--target or --deny)")
+    with status_line() as progress:
+        request = request_for(original.proto, target, deny, opset, input_shapes, rules, freeze_weights)
+        request = replace(request, progress=progress)
+        outline = Outline(original, request)
+        if input_shapes:
+            outline.declare_sizes()
+        chosen, refused = (placement.up_to(outline, at), {}) if at else placement.for_target(outline, request, rewrite)
+        rest = outline.behind(outline.graph.outputs) - chosen - outline.constant_nodes
+        crossing = list(dict.fromkeys([*at, *placement.crossing(outline, chosen)]))
+        device, host = outline.part(chosen, crossing), outline.part(rest, outline.graph.outputs)
+        verification = checking.verify_cut(original, device, host, inputs, progress) if verify else None
+        device, lowering = _lowered(original, device, request, verify, inputs) if has_target else (device, None)
+    reasons: dict[str, list[str]] = {}
+    for index, what in refused.items():
+        reasons.setdefault(what, []).append(outline.nodes[index].label)
+    report = SplitReport(
+        tuple(outline.nodes[index].op for index in sorted(chosen)),
+        tuple(outline.nodes[index].op for index in sorted(rest)),
+        {name: outline.type_of(name) for name in crossing},
+        {what: tuple(nodes) for what, nodes in reasons.items()},
+        tuple(_notes(outline, at, crossing, rest)),
+        lowering,
+        verification,
+    )
+    return Parts(device, host, report)
+
+
+def _lowered(
+    original: Stored, part: Stored, request: Request, verify: bool, inputs: Inputs | None
+) -> tuple[Stored, Report | None]:
+    planned = plan_part(part.with_proto(copied(part.proto)), request)
+    if planned.blockers:
+        raise LoweringError(describe(planned.blockers, request.target.name), planned.blockers)
+    report, result = report_of(planned, {}), planned.write()
+    if not (report.rewritten or report.kept or report.caveats or report.opsets[0] != report.opsets[1]):
+        return result, None
+    if verify:
+        report = replace(report, verification=checking.verify_rewrites(original, part, result, planned, inputs))
+    return result, report
+
+
+def _notes(outline: Outline, at: Sequence[str], crossing: Sequence[str], host: set[int]) -> Iterator[str]:
+    if at and (others := crossing[len(at) :]):
+        yield f"the host also needs {listed(others)} from the device"
+    if parted := [name for name in at if host.intersection(outline.paired(outline.producer[name]))]:
+        yield f"the cut at {listed(parted)} parts a Q/DQ pair, which some converters refuse"
+    if unranked := [name for name in crossing if (t := outline.type_of(name)).shape is None and not t.containers]:
+        yield f"the rank of {listed(unranked)} is not known, and onnx.checker asks for it at a model's ends"

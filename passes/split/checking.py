@@ -1,0 +1,91 @@
+"""Whether the device and then the host give what the whole model gave."""
+
+from __future__ import annotations
+
+import onnx
+
+from onnx_rewrite import equivalence
+from onnx_rewrite.backends import BackendError, Feeds
+from onnx_rewrite.backends.protos import copied
+from onnx_rewrite.equivalence import Inputs, Verification
+from onnx_rewrite.equivalence.given import read_inputs
+from onnx_rewrite.equivalence.loops import with_bounded_loops
+from onnx_rewrite.equivalence.runner import Runner, Runners, brief
+from onnx_rewrite.equivalence.sampling import Sampler, run_given
+from onnx_rewrite.errors import VerificationError
+from onnx_rewrite.planning.plan import Plan
+from onnx_rewrite.planning.sites import sites_of
+from onnx_rewrite.progress import Progress
+from onnx_rewrite.storage import Stored
+
+
+def verify_cut(
+    original: Stored, device: Stored, host: Stored, inputs: Inputs | None, progress: Progress
+) -> Verification:
+    """Compares the original with the two parts joined again, then runs them apart, as they will be used."""
+    joined = original.with_proto(_joined(original.proto, device.proto, host.proto))
+    verification = _agreed(equivalence.verify(original, joined, inputs=inputs, progress=progress), "device then host")
+    if verification.samples:
+        progress("handing over from the device to the host")
+        _hand_over(original, device, host, inputs)
+    return verification
+
+
+def verify_rewrites(
+    original: Stored, before: Stored, after: Stored, planned: Plan, inputs: Inputs | None
+) -> Verification:
+    """Compares the device's part as it was cut with the same part as it was lowered."""
+    if inputs is not None:
+        names = {value.name for value in before.proto.graph.input}
+        inputs = [{k: v for k, v in feeds.items() if k in names} for feeds in _given(original, inputs)]
+    sites, progress = list(sites_of(planned, before.proto)), planned.request.progress
+    return _agreed(
+        equivalence.verify(before, after, inputs=inputs, sites=sites, progress=progress), "the device's part"
+    )
+
+
+def _agreed(verification: Verification, subject: str) -> Verification:
+    if verification.status == "differs":
+        raise VerificationError(f"{subject} {verification}")
+    return verification
+
+
+def _given(original: Stored, inputs: Inputs) -> list[Feeds]:
+    return read_inputs(inputs, original.proto, original.proto)
+
+
+def _joined(original: onnx.ModelProto, device: onnx.ModelProto, host: onnx.ModelProto) -> onnx.ModelProto:
+    """The parts' nodes, weights and functions between the original's ends. A constant that both have stands once."""
+    joined = copied(device)
+    graph, other = joined.graph, host.graph
+    defined = {name for node in graph.node for name in node.output if name}
+    defined |= {tensor.name for tensor in graph.initializer} | {t.values.name for t in graph.sparse_initializer}
+    graph.node.extend(node for node in other.node if defined.isdisjoint(node.output))
+    declared = {value.name for value in original.graph.input}
+    taken = {value.name for value in (*graph.input, *other.input)}
+    unread = [tensor for tensor in original.graph.initializer if tensor.name in declared and tensor.name not in taken]
+    graph.initializer.extend(tensor for tensor in (*other.initializer, *unread) if tensor.name not in defined)
+    graph.sparse_initializer.extend(tensor for tensor in other.sparse_initializer if tensor.values.name not in defined)
+    del graph.input[:], graph.output[:]
+    graph.input.extend(original.graph.input)
+    graph.output.extend(other.output)
+    graph.value_info.extend(other.value_info)
+    joined.functions.extend(function for function in host.functions if function not in device.functions)
+    joined.opset_import.extend(entry for entry in host.opset_import if entry not in device.opset_import)
+    return joined
+
+
+def _hand_over(original: Stored, device: Stored, host: Stored, inputs: Inputs | None) -> None:
+    """A runtime holds the host's inputs to their declared types, which the joined model does not show."""
+    if inputs is None:
+        original, device, host = (with_bounded_loops(model, model)[0] for model in (original, device, host))
+        samples = Sampler(original, original).draw(Runners(original))
+    else:
+        samples = run_given(Runners(original), _given(original, inputs))
+    run_device, run_host = (Runner(model, samples[0].runner.backend) for model in (device, host))
+    names = [value.name for value in device.proto.graph.output]
+    for sample in samples:
+        try:
+            run_host(sample.feeds | dict(zip(names, run_device(sample.feeds))))
+        except BackendError as error:
+            raise VerificationError(f"device then host does not run on {sample.label}: {brief(error)}") from None

@@ -1,0 +1,97 @@
+"""The two models that `split` gives, and its report."""
+
+from __future__ import annotations
+
+import functools
+import os
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+
+from onnx_rewrite.equivalence import Verification
+from onnx_rewrite.errors import UsageError
+from onnx_rewrite.ir.types import Type
+from onnx_rewrite.passes.report import Report
+from onnx_rewrite.storage import Stored, load
+from onnx_rewrite.storage.writing import writing_to
+from onnx_rewrite.text import counted, listed, printable
+
+_MOST_LINES = 8
+
+
+@dataclass(frozen=True)
+class SplitReport:
+    #: The op of each node of the original that went to the device, and to the host.
+    device_ops: tuple[str, ...]
+    host_ops: tuple[str, ...]
+    #: The device's outputs.
+    crossing: dict[str, Type]
+    #: The nodes that are on the host because the target refuses them, by what it refuses.
+    refused: dict[str, tuple[str, ...]]
+    notes: tuple[str, ...]
+    #: What `lower` did to the device's part, if anything.
+    lowering: Report | None
+    #: Device then host against the original; None where verification was switched off.
+    verification: Verification | None
+
+    def __str__(self) -> str:
+        return "\n".join(self._lines())
+
+    def _lines(self) -> Iterator[str]:
+        for side, ops in (("device", self.device_ops), ("host", self.host_ops)):
+            kinds = listed(list(dict.fromkeys(ops)), 6) or "it only passes the outputs on"
+            yield f"{side}: {counted(len(ops), 'node')} ({kinds})"
+        yield from _some([f"{printable(what)}: {listed(nodes)}" for what, nodes in self.refused.items()], "refused ")
+        counts = [
+            type_.dtype.itemsize * type_.count if type_.dtype and type_.count else 0 for type_ in self.crossing.values()
+        ]
+        total = f", {counted(sum(counts), 'byte')}" if all(counts) else ""
+        yield f"crossing: {counted(len(self.crossing), 'tensor')}{total}"
+        yield from _some([printable(f"{name} {type_}") for name, type_ in self.crossing.items()])
+        yield from (f"note: {note}" for note in self.notes)
+        if self.lowering is not None:
+            yield "for the device, " + str(self.lowering).replace("\n", "\n  ")
+        yield f"device then host: {self.verification or 'not checked: verification was switched off'}"
+
+
+def _some(lines: list[str], prefix: str = "") -> Iterator[str]:
+    yield from (f"  {prefix}{line}" for line in lines[:_MOST_LINES])
+    if len(lines) > _MOST_LINES:
+        yield f"  and {len(lines) - _MOST_LINES:,} more"
+
+
+class Parts:
+    """The host's inputs are the device's outputs and the model's own inputs, by name. Its outputs are the model's."""
+
+    def __init__(self, device: Stored, host: Stored, report: SplitReport) -> None:
+        self._stored = {"device": device, "host": host}
+        self.report = report
+
+    @functools.cached_property
+    def device(self) -> onnx.ModelProto:
+        return self._stored["device"].filled()
+
+    @functools.cached_property
+    def host(self) -> onnx.ModelProto:
+        return self._stored["host"].filled()
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write device.onnx and host.onnx. Neither replaces an earlier file until both are complete."""
+        folder = Path(folder)
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(prefix=".onnx-rewrite-", dir=folder) as staging:
+                for side, stored in self._stored.items():
+                    with writing_to(folder / f"{side}.onnx"):
+                        (load(vars(self)[side]) if side in vars(self) else stored).save(Path(staging, f"{side}.onnx"))
+                for file in sorted(Path(staging).iterdir(), key=lambda file: file.suffix == ".onnx"):
+                    file.replace(folder / file.name)
+        except OSError as error:
+            cause = "it is not a folder" if isinstance(error, FileExistsError) else error.strerror
+            raise UsageError(f"cannot write to {printable(folder)}: {cause}") from None
+
+    def __repr__(self) -> str:
+        return str(self.report)
