@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     check.set_defaults(action=_check)
     check.add_argument("file", nargs="?", metavar="FILE.py")
     _add_filter(check)
-    check.add_argument("--deep", action="store_true", help="try eight times as many examples")
+    check.add_argument("--deep", action="store_true", help="try several times as many examples")
     check.add_argument("--seed", type=int, default=0, metavar="N", help="draw other examples")
     check.add_argument("--no-prove", dest="prove", action="store_false", help="skip the proofs")
     check.add_argument("--jobs", type=int, metavar="N", help="processes to use; by default one for each CPU")

@@ -2,7 +2,9 @@ import pytest
 
 
 def pytest_addoption(parser):
-    parser.addoption("--deep", action="store_true", help="check the built-in rules on eight times as many examples")
+    parser.addoption(
+        "--deep", action="store_true", help="check the built-in rules on six times as many examples, and prove them all"
+    )
 
 
 @pytest.fixture

@@ -16,7 +16,8 @@ from onnx_rewrite.checking.trial import Subject, Trial, Undrawable, attempt, try
 from onnx_rewrite.dsl.rule import Decomposition, Rewrite, Rule
 from onnx_rewrite.text import counted
 
-QUICK, DEEP = Budget(examples=60, work=1200), Budget(examples=480, work=9600)
+#: The built-in rules are checked on every commit, all of them; a user's few rules can each have twice as long.
+QUICK, USERS, DEEP = Budget(examples=60, work=1200), Budget(examples=120, work=2400), Budget(examples=360, work=7200)
 #: A rule that was judged on fewer examples is untested.
 FEWEST = 15
 
@@ -25,7 +26,7 @@ def check(rule: Rule, *, deep: bool = False, seed: int = 0, prove: bool = True) 
     if isinstance(rule, Decomposition) and rule.refusal:
         return Result(rule.name, "no route", rule.refusal)
     results = []
-    for subject, budget in budgeted_subjects(rule, DEEP if deep else QUICK):
+    for subject, budget in budgeted_subjects(rule, DEEP if deep else QUICK if rule.is_built_in else USERS):
         results.append(_tested(rule, subject, budget, seed))
         if results[-1].failed:
             return results[-1]

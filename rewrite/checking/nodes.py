@@ -35,7 +35,8 @@ class _Nodes(Subject):
     def __init__(self, rule: Decomposition, op: str) -> None:
         self.name, self._rule = op, rule
         self._is_guessed = not has_generator(op)
-        self._draft = drafter(op, Wishes(vary=self._varied()), fallback=lambda node: custom.guess(rule, node))
+        wishes = Wishes(vary=self._varied(), long=op in ELEMENTWISE)
+        self._draft = drafter(op, wishes, fallback=lambda node: custom.guess(rule, node))
 
     def _varied(self) -> set[str] | None:
         """The attributes to draw: a rule steps aside for any that it does not name, save those of old opsets."""

@@ -22,6 +22,7 @@ from onnx_rewrite.generators.registry import drafter, generated
 from onnx_rewrite.generators.values import Array
 from onnx_rewrite.ir.types import FLOAT32, is_float, tensor_name
 from onnx_rewrite.opsets.schemas import newest_opset, paired, schema_of
+from onnx_rewrite.oracle.traits import ELEMENTWISE
 
 _MOST_ELEMENTS = 20_000
 
@@ -56,7 +57,8 @@ def draft_for(
     }
     guides = known if any(known) else [theme]
     shapes = [value and value.array.shape for value in guides]
-    wishes = Wishes(fixed, None if REST in captured else captured, shapes=shapes, inputs=present)
+    vary = None if REST in captured else captured
+    wishes = Wishes(fixed, vary, long=call.op in ELEMENTWISE, shapes=shapes, inputs=present)
 
     def guess(node: Draft) -> None:
         for shape in node.broadcastable(len(call.inputs)):

@@ -12,6 +12,7 @@ Shape = list[int]
 
 _SIZES = {1: 3, 2: 4, 3: 4, 4: 2, 5: 1}
 _RANKS = {0: 2, 1: 4, 2: 5, 3: 4, 4: 3, 5: 0.5}
+_LONG = 48
 
 
 class Dim(int):
@@ -22,13 +23,15 @@ class Dimensions(Tape):
     """Choices of shapes. Each reads as much tape whatever the rank, so that a rank shrinks without side effects.
 
     `near` holds the shapes of the operands that exist already, by position. The choices follow them where they can.
+    With `long`, some shapes have one long axis, so that rare values of two operands meet.
     """
 
-    def __init__(self, data: bytes, near: Sequence[Sequence[int] | None] = ()) -> None:
+    def __init__(self, data: bytes, near: Sequence[Sequence[int] | None] = (), long: bool = False) -> None:
         super().__init__(data)
         self._near = near
         self._known = [list(shape) for shape in near if shape is not None]
-        self._has_empty = self.chance(0.08)
+        extent = self.weighted({"small": 72, "long": 20, "empty": 8})
+        self._has_empty, self.is_long = extent == "empty", long and extent == "long"
 
     def dim(self, low: int = 1, high: int = 5) -> int:
         """A size. With `low=0` it is zero in a few examples."""
@@ -45,7 +48,8 @@ class Dimensions(Tape):
             if min_rank <= len(shape) <= max(max_rank, 4) and (empty or all(shape)):
                 return [Dim(size) for size in shape]
         rank = self.weighted({rank: _RANKS.get(rank, 1) for rank in range(min_rank, max_rank + 1)})
-        return [self.dim(0 if empty else 1, 5 if rank < 4 else 3) for _ in range(max_rank)][:rank]
+        shape = [self.dim(0 if empty else 1, 5 if rank < 4 else 3) for _ in range(max_rank)][:rank]
+        return [Dim(_LONG)] if self.is_long and min_rank <= 1 <= max_rank else shape
 
     def broadcast_to(self, shape: Sequence[int]) -> Shape:
         """A shape that broadcasts to `shape`."""
@@ -62,6 +66,8 @@ class Dimensions(Tape):
             given = [*self._near, *[None] * count][:count]
             return [self._beside(whole) if shape is None else list(shape) for shape in given]
         shape = self.shape(min_rank, max_rank)
+        if shape == [_LONG]:
+            return [shape] * count
         first = self.pick(shape, self.broadcast_to(shape))
         parts = [first, *(self.broadcast_to(shape) for _ in range(count - 1))]
         if self.chance(0.2):  # As in an outer product, each spans axes that the others lack.

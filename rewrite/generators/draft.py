@@ -35,6 +35,8 @@ class Wishes:
     vary: Collection[str] | None = None
     constants: Collection[int] = ()
     finite: bool = False
+    #: Whether some tensors may be long: an elementwise op is judged on fifty elements as fast as on five.
+    long: bool = False
     #: For a node inside a pattern: the shapes of the operands that exist, and which optional inputs it has.
     shapes: Sequence[Sequence[int] | None] = ()
     inputs: Mapping[str, bool] = field(default_factory=dict)
@@ -60,7 +62,7 @@ class Draft(Dimensions):
     """`dtype`, `opset` and `version` (the opset that last changed the op) are drawn already."""
 
     def __init__(self, data: bytes, op_type: str, versions: Mapping[Version, float], wishes: Wishes) -> None:
-        super().__init__(data, wishes.shapes)
+        super().__init__(data, wishes.shapes, wishes.long)
         self.op_type, self.wishes = op_type, wishes
         version = self.weighted(versions)
         self.signature = version.signature
@@ -68,7 +70,7 @@ class Draft(Dimensions):
         self.opset = self.pick(*version.opsets)
         self.dtype = self.weighted(version.dtypes)
         self.types = {self.signature.main_type: self.dtype}
-        self.values = Values(self, finite=wishes.finite)
+        self.values = Values(self, finite=wishes.finite, hard=self.is_long)
         self.symbolic = self.weighted({"none": 13, "first": 3, "some": 2, "all": 2})
         self._constants = self.weighted({"parameters": 8, "all but first": 8, "some": 2, "none": 1.5, "all": 0.7})
         self.operands: dict[str, Operand] = {}

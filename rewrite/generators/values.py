@@ -30,6 +30,7 @@ REGIMES = {
     "edges": 8,
 }
 _TAME = ("whole", "halves", "plain", "unit")
+_HARD = {"halves": 2, "wide": 1, "tiny": 1, "huge": 2, "special": 3, "spread": 1, "edges": 1}
 _POOL = 8191
 _finfo: Any = ml_dtypes.finfo
 _iinfo: Any = ml_dtypes.iinfo
@@ -67,9 +68,9 @@ def without_nan(values: Array) -> Array:
 class Values:
     """The values of one example. Its tensors mostly share a regime, so that hard values meet each other."""
 
-    def __init__(self, tape: Tape, *, finite: bool = False) -> None:
+    def __init__(self, tape: Tape, *, finite: bool = False, hard: bool = False) -> None:
         self._tape = tape
-        regime = tape.weighted(REGIMES)
+        regime = tape.weighted(_HARD if hard else REGIMES)
         self._regime = "plain" if finite and regime == "special" else regime
         self._start = tape.byte() * 263
         # Shrinking this slides a failing value to the front of its tensor, so that the shape can shrink around it.

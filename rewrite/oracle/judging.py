@@ -14,7 +14,7 @@ from onnx_rewrite.backends.reference import Evaluator
 from onnx_rewrite.backends.reference.registry import REALS, Array, is_real, limits
 from onnx_rewrite.oracle import distribution, probes, traits
 from onnx_rewrite.oracle.allowance import FACTOR, FINEST_UNIT, Allowance, tensors, widen
-from onnx_rewrite.oracle.originals import Evaluated, Original, Reference, consult
+from onnx_rewrite.oracle.originals import Evaluated, Observed, Original, Reference, consult
 from onnx_rewrite.oracle.verdict import AGREES, NoOracle, Verdict
 from onnx_rewrite.text import printable
 
@@ -97,8 +97,24 @@ def _compare(original: Original, rewritten: _Rewritten, error_bound: float, insi
     evidence = widen(allowances, original, unit, tiny)
     while failing := [(name, a) for name, a in zip(owners, allowances, strict=True) if a.wrong.any()]:
         if next(evidence, "spent") == "spent":
-            return _difference(*failing[0])
+            return AGREES if _is_as_observed(original, rewritten) else _difference(*failing[0])
     return AGREES
+
+
+def _is_as_observed(original: Original, rewritten: _Rewritten) -> bool:
+    """Where ONNX Runtime stands for the truth, its own rounding is no fault: it may give the same bits for both.
+
+    That shows nothing for 16-bit floats, which it computes in float32.
+    """
+    own = tensors(original.own)
+    has_halves = any(is_real(x) and x.itemsize < 4 for x in [*own, *original.feeds.values()])
+    if not isinstance(original, Observed) or has_halves:
+        return False
+    with suppress(BackendError):
+        if not departures.known(rewritten.model, original.feeds):
+            got = tensors(onnxruntime.session(rewritten.model)(original.feeds))
+            return [x.tobytes() for x in got] == [x.tobytes() for x in own]
+    return False
 
 
 def _unless_open(original: Original, inside: Array, verdict: Verdict) -> Verdict:

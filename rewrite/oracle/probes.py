@@ -57,10 +57,15 @@ class Nudge:
             return [self.moved(y, _largest(y)) if is_real(y) else y for y in step(inputs, exact)]
         if step.op in traits.NORMWISE:
             return self._interpolated(step, inputs)
+        if step.op == "Pow" and is_real(inputs[0]):  # A negative base has no power but a whole one.
+            base, exponent = inputs
+            (size,) = step([self.moved(np.abs(base)), self.moved(exponent) if is_real(exponent) else exponent], exact)
+            (power,) = step(inputs, exact)
+            return [np.where(np.isnan(power), power, np.copysign(size, power))]
         results = step([self.moved(x) if is_real(x) else x for x in inputs], exact)
         if step.op not in traits.TRANSCENDENTAL:
             return results
-        size: Any = max([1.0, *(abs(value) for value in step.attributes.values() if isinstance(value, float))])
+        size = max([1.0, *(abs(value) for value in step.attributes.values() if isinstance(value, float))])
         for weight in inputs[traits.TRANSCENDENTAL[step.op] or len(inputs) :][:1]:
             if weight is not None:
                 size = np.abs(weight.astype(np.float64)) if weight.shape == inputs[0].shape else _largest(weight)
