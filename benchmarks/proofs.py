@@ -15,9 +15,9 @@ from onnx_rewrite.proofs import Proof, prove
 #: Every op of each family, whether or not the prover knows it. A non-standard op goes by its name alone.
 FAMILIES = {
     "elementwise": """Abs Acos Acosh Add And Asin Asinh Atan Atanh BitCast BitShift BitwiseAnd BitwiseNot BitwiseOr
-        BitwiseXor Cast CastLike Ceil Clip Cos Cosh Div Equal Erf Exp Expm1 Floor Greater GreaterOrEqual IsInf IsNaN Less
-        LessOrEqual Log Log1p Max Mean Min Mod Mul Neg Not Or Pow Reciprocal Round Sign Sin Sinh Sqrt Sub Sum Tan Where
-        Xor Affine Scale ImageScaler _contrib_div_sqrt_dim""",
+        BitwiseXor Cast CastLike Ceil Clip Cos Cosh Div Equal Erf Exp Expm1 Floor Greater GreaterOrEqual IsInf IsNaN
+        Less LessOrEqual Log Log1p Max Mean Min Mod Mul Neg Not Or Pow Reciprocal Round Sign Sin Sinh Sqrt Sub Sum Tan
+        Where Xor Affine Scale ImageScaler _contrib_div_sqrt_dim""",
     "activation": """Celu Elu GeGLU Gelu HardSigmoid HardSwish Hardmax LeakyRelu LogSoftmax Mish PRelu Relu Selu Shrink
         Sigmoid Softmax Softplus Softsign SwiGLU Swish Tanh ThresholdedRelu BiasGelu FastGelu QuickGelu ScaledTanh
         ParametricSoftplus BiasSplitGelu""",

@@ -1,4 +1,4 @@
-"""Proofs of rules, derived from the formulas that run. `docs/proofs.md` says what "proved" covers."""
+"""Proofs of rules, derived from the formulas that run. `docs/checking.md` says what "proved" covers."""
 
 from __future__ import annotations
 

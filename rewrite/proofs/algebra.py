@@ -47,6 +47,8 @@ def factors(e: Expr) -> tuple[tuple[Expr, Expr], ...]:
     e = expanded(e)
     if not e.is_Add or not e.as_numer_denom()[1].is_number:
         return factors(e)
+    if e.has(sympy.exp) and e.is_positive:  # its factors, such as exp(2x) - exp(x) + 1, would hide their signs
+        return _monic(e)
     polynomial = sympy.Poly(e)
     content, parts = (1, [(polynomial, 1)]) if polynomial.is_linear else polynomial.factor_list()
     found = [(sympy.sympify(content), sympy.S.One)]

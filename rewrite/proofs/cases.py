@@ -109,7 +109,7 @@ class Case:
         if e.is_number:
             return frozenset([sign_of_number(e)])
         if e not in self._known:
-            self._known[e] = POSITIVE if e.is_positive else self._signs_of_product(e)
+            self._known[e] = POSITIVE if e.is_positive else NEGATIVE if e.is_negative else self._signs_of_product(e)
         return self._known[e]
 
     def _signs_of_product(self, e: Expr) -> Signs:

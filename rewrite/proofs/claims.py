@@ -82,19 +82,20 @@ class Claim:
         """Try points: True if they were all that there are. Raises Refuted, or Stuck if the sides differ at all."""
         every = all_points(list(variables.values()))
         points = telling_points(list(variables.values()), [a, b], self._special) if every is None else every
-        want, got, inside = np.atleast_1d(*np.broadcast_arrays(*evaluated([a, b, self._condition], points)))
-        stored_want, stored_got, _ = np.broadcast_arrays(*evaluated([a, b], points, rounding=True), want)
         dtype = self.instance.originals[0].dtype
         tolerance = (_CLEARLY[dtype.itemsize] if is_float(dtype) else 0) + 2 * self.rule.error
+        want, inside = evaluated([a, self._condition], points)
+        stored_want, stored_got = evaluated([a, b], points, rounding=True)
         # Where the original itself overflows or rounds to another value, nothing is asked.
         counts = (inside != 0) & np.isfinite(want) & ~_apart(want, stored_want, tolerance / 4)
         wrong = counts & _apart(stored_want, stored_got, tolerance)
+        if every is not None and not is_float(dtype) and not wrong.any():
+            return True
+        [got] = evaluated([b], points)
         for index in np.flatnonzero(wrong & _apart(want, got, tolerance))[:8]:
             self._refute(goal, {step: points[v][index] for step, v in variables.items()}, variables, tolerance)
         if every is not None and not is_float(dtype):
-            if wrong.any():
-                raise Stuck("its two sides differ where a step overflows")
-            return True
+            raise Stuck("its two sides differ where a step overflows")
         if (counts & _apart(want, got, min(_NOISE, self.rule.error / 1e4 or 1))).any():
             raise Stuck(self._why_apart(wrong.any()))
         return False

@@ -20,7 +20,7 @@ from onnx_rewrite.proofs.formula import Goal, Stuck
 from onnx_rewrite.proofs.reals import Evaluation, is_finite
 
 #: Counting cases keeps the verdict the same on every machine; the clock is only a backstop.
-_MOST_CASES, _MOST_COARSE_CASES = 600, 40
+_MOST_CASES, _MOST_COARSE_CASES = 300, 40
 #: What a proof may have to assume.
 IN_DOMAIN, IN_RANGE = "domain", "range"
 _shown: dict[tuple[Goal, bool], frozenset[str]] = {}
@@ -31,10 +31,11 @@ def show(goal: Goal, special: bool, deadline: float) -> frozenset[str]:
     if goal.original == goal.rewritten:
         return frozenset()
     if (goal, special) not in _shown:
+        coarsely = any(step.op == "max" for step in goal.steps)
         try:
-            _shown[goal, special] = _by_cases(goal, special, deadline, coarse=True)
+            _shown[goal, special] = _by_cases(goal, special, deadline, coarsely)
         except Stuck:
-            if not any(step.op == "max" for step in goal.steps):
+            if not coarsely:
                 raise
             _shown[goal, special] = _by_cases(goal, special, deadline, coarse=False)
     return _shown[goal, special]
@@ -42,8 +43,7 @@ def show(goal: Goal, special: bool, deadline: float) -> frozenset[str]:
 
 def _by_cases(goal: Goal, special: bool, deadline: float, coarse: bool) -> frozenset[str]:
     pending, assumed = list(itertools.islice(_first_cases(goal, special), _MOST_CASES + 1)), set()
-    retried = coarse and any(step.op == "max" for step in goal.steps)
-    for _ in range(_MOST_COARSE_CASES if retried else _MOST_CASES):
+    for _ in range(_MOST_COARSE_CASES if coarse else _MOST_CASES):
         if time.process_time() > deadline:
             raise OutOfTime
         try:
@@ -61,7 +61,8 @@ def _first_cases(goal: Goal, special: bool) -> Iterator[Case]:
         if step.op == "variable":
             dtype = _dtype(goal, index)
             if is_float(dtype):
-                choices[index] = [sympy.Symbol(f"x{index}", real=True), *([oo, -oo, nan] if special else [])]
+                is_read = index <= max(goal.original, goal.rewritten)  # and not only by the condition
+                choices[index] = [sympy.Symbol(f"x{index}", real=True), *[oo, -oo, nan] * (special and is_read)]
             else:
                 choices[index] = [S.Zero, S.One] if dtype.kind == "b" else [sympy.Symbol(f"n{index}", integer=True)]
     return (Case(dict(zip(choices, values))) for values in itertools.product(*choices.values()))
@@ -82,10 +83,12 @@ def _closed(goal: Goal, evaluation: Evaluation) -> str | None:
         if not _vanishes(original - rewritten, evaluation.case):
             raise Stuck("its two sides could not be shown to be equal")
     except Stuck:
-        if _is_out_of_range(goal, evaluation.case):
-            return IN_RANGE
+        if evaluation.coarse:
+            raise
         if evaluation.value(goal.condition) == 0:
             return IN_DOMAIN
+        if _is_out_of_range(goal, evaluation.case):
+            return IN_RANGE
         raise
     return None
 

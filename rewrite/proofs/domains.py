@@ -19,9 +19,17 @@ from onnx_rewrite.proofs.tensor_ops import each
 
 _OPS = {
     **{name.lower(): name for name in ["Add", "Equal", "Less", "Greater", "Floor", "Sqrt", "Exp", "Log", "IsNaN"]},
-    **{"subtract": "Sub", "multiply": "Mul", "divide": "Div", "power": "Pow", "negative": "Neg", "rint": "Round"},
-    **{"absolute": "Abs", "maximum": "Max", "minimum": "Min"},
-    **{"less_equal": "LessOrEqual", "greater_equal": "GreaterOrEqual"},
+    "subtract": "Sub",
+    "multiply": "Mul",
+    "divide": "Div",
+    "power": "Pow",
+    "negative": "Neg",
+    "rint": "Round",
+    "absolute": "Abs",
+    "maximum": "Max",
+    "minimum": "Min",
+    "less_equal": "LessOrEqual",
+    "greater_equal": "GreaterOrEqual",
 }
 _LOGIC = {"and": "And", "or": "Or", "not": "Not"}
 _TESTS: dict[str, Any] = {
@@ -45,7 +53,9 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
         name = ufunc.__name__
-        on_bits = name.startswith(_LOGICAL) and any(np.result_type(getattr(x, "dtype", x)) != bool for x in operands)
+        on_bits = name.startswith(_LOGICAL) and any(
+            np.result_type(getattr(x, "dtype", x)).kind != "b" for x in operands
+        )
         if method != "__call__" or options or name not in _TESTS or on_bits:
             return NotImplemented
         dtype = np.dtype(bool) if name.startswith(_TRUTHS) else self.dtype
@@ -65,7 +75,7 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
     def all(self, axis: None = None, out: None = None) -> Traced:
         if axis is not None:
             raise TypeError("only whole arrays are traced")
-        truths = self.elements if self.dtype == bool else (self != 0).elements
+        truths = self.elements if self.dtype.kind == "b" else (self != 0).elements
         return Traced(each(lifted, functools.reduce(ELEMENTWISE["And"], truths.flat, lifted(1))), np.dtype(bool))
 
     def any(self, axis: None = None, out: None = None) -> Any:

@@ -60,12 +60,12 @@ def filled(shape: tuple[int, ...], dtype: DType, values: Sequence[float], start:
     return constant((abs(array) if dtype.kind == "u" else array).astype(dtype))
 
 
-def _disclosures(op: str, form: Form, static: bool) -> list[Disclosure]:
+def _disclosures(op: str, form: Form, static: bool, specific: bool) -> list[Disclosure]:
     shapes = [operand for operand in form.operands if isinstance(operand, tuple)]
     if not static:
         return [Disclosure(shapes=False), Disclosure(axes=False)]
-    # Rules look for special constants in elementwise ops; elsewhere one set shows how they are folded.
-    if len(shapes) < 2 or op not in ELEMENTWISE or any(len(shape) > 1 for shape in shapes):
+    # Rules for a specific elementwise op look for special constants; elsewhere one set shows how they are folded.
+    if not specific or len(shapes) < 2 or op not in ELEMENTWISE or any(len(shape) > 1 for shape in shapes):
         return [Disclosure(), Disclosure(CONSTANTS[0])][: len(shapes)]
     return [Disclosure(), *map(Disclosure, CONSTANTS), *(Disclosure(values, True) for values in CONSTANTS[:5])]
 
@@ -112,7 +112,7 @@ def _decomposed(rule: Decomposition, op: str, dtype: DType, symbolic: bool, stat
     for form in forms_of(op):
         if (dtypes := _dtypes(op, form, dtype)) is None:
             continue
-        for told in _disclosures(op, form, static):
+        for told in _disclosures(op, form, static, specific=len(rule.ops) <= 3):
             choices: list[dict[str, Any]] = list(float_choices(op))
             if symbolic:
                 choices = [{name: Term(Type(dtype, ())) for name in choices[0]}]

@@ -41,11 +41,11 @@ def proof_of(rule: Rule, seconds: float) -> Proof:
     try:
         _check_ops(rule)
         for dtype in _DTYPES:
-            # Once floats have failed, the other dtypes are only searched for counterexamples.
-            hopeless = any(attempt.failure for own, attempt in attempts.items() if is_float(own))
-            attempt = _attempt(rule, dtype, deadline, hopeless)
+            attempt = _attempt(rule, dtype, deadline)
             if attempt.instances or attempt.failure:
                 attempts[dtype] = attempt
+            if attempt.failure and is_float(dtype):
+                break
     except Refuted as refuted:
         return Proof("refuted", "its two sides differ, in exact arithmetic and in floating point", str(refuted))
     except Stuck as stuck:
@@ -62,11 +62,11 @@ def _check_ops(rule: Rule) -> None:
             raise Stuck(f"the prover has no small cases for {op}")
 
 
-def _attempt(rule: Rule, dtype: DType, deadline: float, hopeless: bool) -> _Attempt:
+def _attempt(rule: Rule, dtype: DType, deadline: float) -> _Attempt:
     if isinstance(rule, Rewrite):
-        return _settled(rule, matched(rule, dtype), dtype, deadline, hopeless)
+        return _settled(rule, matched(rule, dtype), dtype, deadline)
     assert isinstance(rule, Decomposition)
-    attempt = _settled(rule, decomposed(rule, dtype, False), dtype, deadline, hopeless)
+    attempt = _settled(rule, decomposed(rule, dtype, False), dtype, deadline)
     if (
         attempt.instances
         and not attempt.failure
@@ -74,7 +74,7 @@ def _attempt(rule: Rule, dtype: DType, deadline: float, hopeless: bool) -> _Atte
         and any(next(float_choices(op)) for op in ops_of(rule))
     ):
         try:
-            general = _settled(rule, decomposed(rule, dtype, True), dtype, deadline, hopeless)
+            general = _settled(rule, decomposed(rule, dtype, True), dtype, deadline)
         except (RuleError, Refuted):  # an attribute may have values that the op does not allow
             return attempt
         covered = {_node(instance) for instance in general.instances}
@@ -89,9 +89,8 @@ def _node(instance: Instance) -> Any:
     return *others, *((x.type, str(x.value)) for x in instance.inputs if x is not None)
 
 
-def _settled(rule: Rule, instances: Iterable[Instance], dtype: DType, deadline: float, hopeless: bool) -> _Attempt:
-    """Every instance is searched for a counterexample before any is split into cases."""
-    attempt, open_goals, seen = _Attempt(), [], set()
+def _settled(rule: Rule, instances: Iterable[Instance], dtype: DType, deadline: float) -> _Attempt:
+    attempt, seen = _Attempt(), set()
     for instance in instances:
         if time.process_time() > deadline:
             raise OutOfTime
@@ -99,21 +98,20 @@ def _settled(rule: Rule, instances: Iterable[Instance], dtype: DType, deadline: 
         try:
             claim = Claim(rule, instance)
             for goal, sides in claim.goals().items():
-                if goal not in seen:
-                    seen.add(goal)
-                    if claim.test(goal, *sides):
-                        attempt.assumed.add(BY_EXHAUSTION)
-                    else:
-                        open_goals.append((claim, goal))
+                if goal in seen:
+                    continue
+                seen.add(goal)
+                if claim.test(goal, *sides):
+                    attempt.assumed.add(BY_EXHAUSTION)
+                elif dtype.itemsize == 1 and dtype.kind != "b":
+                    raise Stuck("it has too many 8-bit inputs to try them all")
+                elif not attempt.failure:
+                    attempt.assumed |= claim.prove(goal, deadline)
         except Stuck as stuck:
             attempt.failure = attempt.failure or str(stuck)
-    if open_goals and (hopeless or dtype.itemsize == 1 and dtype.kind != "b"):
-        attempt.failure = attempt.failure or "it has too many 8-bit inputs to try them all"
-    try:
-        for claim, goal in [] if attempt.failure else open_goals:
-            attempt.assumed |= claim.prove(goal, deadline)
-    except Stuck as stuck:
-        attempt.failure = str(stuck)
+            # With no proof in sight, the search for a counterexample goes on in one dtype only.
+            if dtype != _DTYPES[0]:
+                break
     return attempt
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 import sympy
 from sympy import S, nan, oo
 
 from onnx_rewrite.proofs.algebra import Expr, expanded, exponential, factors
-from onnx_rewrite.proofs.cases import NEGATIVE, NOT_NEGATIVE, POSITIVE, Case, Split, is_free
+from onnx_rewrite.proofs.cases import ANY, NEGATIVE, NOT_NEGATIVE, POSITIVE, Case, Split, is_free
 from onnx_rewrite.proofs.formula import Step, Stuck
 
 #: A floor that can take only so many values, or a quotient with so many remainders, is split into them.
@@ -21,7 +22,7 @@ def is_finite(value: Expr) -> bool:
 
 
 class Evaluation:
-    """Infinities and NaN follow IEEE 754. A `coarse` evaluation knows of a maximum only its sign and lower bounds."""
+    """Infinities and NaN follow IEEE 754. A `coarse` evaluation knows of a maximum only its sign."""
 
     def __init__(self, steps: Sequence[Step], case: Case, coarse: bool = False) -> None:
         self.steps, self.case, self.coarse = steps, case, coarse
@@ -98,15 +99,19 @@ class Evaluation:
         return S(int(not differ and self._order(a, b) == 0))
 
     def _max(self, index: int, a: Expr, b: Expr) -> Expr:
+        if self.coarse and is_finite(a) and is_finite(b) and not (a - b).is_number:
+            return self._upper_bound(index, a, b)
         if self._is_at_least(a, b) or self._is_at_least(b, a):
             return a if self._is_at_least(a, b) else b
-        if not (self.coarse and is_finite(a) and is_finite(b)):
-            return a if self._order(a, b) >= 0 else b
-        bound = sympy.Symbol(f"_max{index}", real=True)
-        signs = self.case.signs(a) | self.case.signs(b)
-        self.case = self.case.given(expanded(bound - a), NOT_NEGATIVE).given(expanded(bound - b), NOT_NEGATIVE)
-        self.case = self.case if 1 in signs else self.case.given(bound, signs | NEGATIVE)
-        return bound
+        return a if self._order(a, b) >= 0 else b
+
+    def _upper_bound(self, index: int, *operands: Expr) -> Expr:
+        """A symbol of which at most the sign is known. That is enough for a scale or a shift that cancels."""
+        signs = [self.case.signs(x) if x.is_number or (-x).is_Symbol or x.is_Symbol else ANY for x in operands]
+        possible = {max(pair) for pair in itertools.product(*signs)}
+        return sympy.Symbol(
+            f"_max{index}", real=True, positive=possible == {1} or None, negative=possible == {-1} or None
+        )
 
     def _exp(self, _: int, x: Expr) -> Expr:
         return exponential(x) if is_finite(x) else sympy.exp(x)
@@ -129,7 +134,7 @@ class Evaluation:
             side = self._order(self._mul(index, S(self.sign(x)), x), S.One) * self.sign(y)
             return {-1: S.Zero, 0: S.One, 1: oo}[side]
         if y.is_Integer and abs(y) <= _LARGEST_POWER and is_finite(x):
-            return x**y if y > 0 else self._div(index, S.One, x**-y) if self.sign(x) else self._pole(index) ** -y
+            return x**y if y > 0 or self.sign(x) else self._pole(self.steps[index].operands[0]) ** -y
         if self.sign(x) == 0 or not is_finite(x):
             if x is S.NegativeInfinity:
                 raise Stuck("it takes a power of minus infinity")
@@ -175,14 +180,21 @@ class Evaluation:
         case = self.case
         for symbol in sorted(filter(is_free, x.free_symbols), key=lambda s: (s.name.count("'"), s.name)):
             slope = x.diff(symbol)
-            if symbol in slope.free_symbols or symbol.name.startswith("part"):
+            whole, part = sympy.Symbol(f"{symbol.name}'", integer=True), sympy.Symbol(f"part{symbol.name}", real=True)
+            inside = (part, POSITIVE), (1 - part, POSITIVE)
+            if symbol.name.startswith("part"):
                 continue
-            whole = sympy.Symbol(f"{symbol.name}'", integer=True)
+            if not symbol.is_integer and (top := x * symbol).is_number:
+                return [
+                    *(case.substituted(symbol, top / whole, (whole, signs)) for signs in (NEGATIVE, POSITIVE)),
+                    case.substituted(symbol, top / (whole + part), *inside),
+                ]
+            if symbol in slope.free_symbols:
+                continue
             if symbol.is_integer and slope.is_Rational and 1 < slope.q <= _FEW:
                 return [case.substituted(symbol, slope.q * whole + remainder) for remainder in range(slope.q)]
             if not symbol.is_integer and self.sign(slope):
-                part, offset = sympy.Symbol(f"part{symbol.name}", real=True), x.xreplace({symbol: 0})
-                inside = (part, POSITIVE), (1 - part, POSITIVE)
+                offset = x.xreplace({symbol: 0})
                 return [
                     case.substituted(symbol, (whole - offset) / slope),
                     case.substituted(symbol, (whole + part - offset) / slope, *inside),

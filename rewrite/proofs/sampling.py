@@ -80,7 +80,7 @@ def parts_of(formulas: Iterable[Formula]) -> Iterator[Formula]:
 
 
 def telling_points(variables: Sequence[Formula], formulas: Iterable[Formula], special: bool) -> Points:
-    """Small numbers, the simplest first, with ties and the formulas' own constants; if `special`, infinities and NaN."""
+    """Small numbers, simplest first, with ties and the formulas' own constants; if `special`, infinities and NaN."""
     constants = {formula.detail.stored for formula in parts_of(formulas) if formula.op == "number"}
     marks = [side * c for c in sorted(c for c in constants if 1e-3 < abs(c) < 30) for side in (1, -1)]
     reals = np.array([*_REALS, *marks, *([np.nan, np.inf, -np.inf] * 3 if special else [])])

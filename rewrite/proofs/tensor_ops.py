@@ -20,7 +20,8 @@ Row = Sequence[Formula]
 
 
 def each(function: Meaning, *operands: Any) -> Array:
-    return np.asarray(np.frompyfunc(function, len(operands), 1)(*operands), object)
+    with np.errstate(all="ignore"):
+        return np.asarray(np.frompyfunc(function, len(operands), 1)(*operands), object)
 
 
 def _sum(row: Iterable[Any]) -> Formula:
