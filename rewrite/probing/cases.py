@@ -99,6 +99,7 @@ def build(recipe: Recipe, library: Library) -> Case | None:
     if any(x.dtype.isbuiltin != 1 for x in example.feeds.values()) or _has_negative_run_time_indices(draft):
         return None
     form, others = read(example.model, library)
+    assert form is not None
     constants = sum(operand.constant << position for position, operand in enumerate(operands))
     settings = [
         i for i, name in enumerate(draft.inputs) if name in draft.operands and draft.operands[name].dims is None
@@ -106,7 +107,7 @@ def build(recipe: Recipe, library: Library) -> Case | None:
     return Case(recipe, example.model, example.feeds, form, others, constants, (1 << len(operands)) - 1, settings)
 
 
-def read(model: ModelProto, library: Library) -> tuple[Form, list[Form]]:
+def read(model: ModelProto, library: Library) -> tuple[Form | None, list[Form]]:
     """The subject and the other nodes as a target sees them. Declares the outputs' known sizes, as exporters do."""
     edited = Model(Stored(model))
     reading = _Reading(begin(edited, Request(library, _ANY_TARGET), Planner(library, _ANY_TARGET, edited.opset)))
@@ -119,10 +120,9 @@ def read(model: ModelProto, library: Library) -> tuple[Form, list[Form]]:
 
 
 class _Reading(Sweep):
-    subject: Form
-
     def __init__(self, work: Work) -> None:
         super().__init__(work)
+        self.subject: Form | None = None
         self.others: list[Form] = []
 
     def rewrite(self, node: Node, inputs: Sequence[Term | None], terms: Sequence[Term], place: Place) -> Node:

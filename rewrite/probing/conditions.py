@@ -88,6 +88,8 @@ def candidates(cases: Sequence[Case], passed: Collection[Case]) -> Iterator[Cond
     names = [name for operand, names in _FORMS.items() if operand in operand_names(op) for name in names]
     if op in operands.BROADCASTING_OPS or "MatMul" in op:
         names += _BROADCASTS
+    if op in operands.BROADCASTING_OPS or op in ("Concat", "Einsum"):
+        yield Condition(("form",), "partly_constant", 1)
     for name in dict.fromkeys(names):
         yield Condition(("form",), name, 1.2)
         yield Condition(("unless",), {"form": [name]}, 1.6)
@@ -131,7 +133,7 @@ def _operand(name: str, forms: Sequence[Form], good: Sequence[Form], is_attribut
 
     path, seen, cost = ("values", name), values(forms), 1 if is_attribute else 1.3
     if is_attribute:
-        yield Condition(("given",), name, 1.3)
+        yield Condition(("given",), name, 0.95 if operands.default(forms[0], name) is None else 1.3)
         yield Condition(("absent",), name, 1.3)
     if name in ("axis", "axes"):
         yield from (Condition(path, choice, cost + 0.1) for choice in _AXES)

@@ -16,13 +16,14 @@ from onnx_rewrite.errors import UsageError
 from onnx_rewrite.generators.draft import DTYPES
 from onnx_rewrite.generators.example import code_of
 from onnx_rewrite.ir.model import ir_version_of
-from onnx_rewrite.ir.types import dtype_of
+from onnx_rewrite.ir.types import Type, dtype_of
 from onnx_rewrite.opsets.schemas import OLDEST_WRITTEN, newest_opset, schema_of
 from onnx_rewrite.probing.trials import Outcome, Runner, attempt, truth
 from onnx_rewrite.targets.names import dtype_name
 from onnx_rewrite.targets.vocabulary import Table
 
 _PLAIN_OPS = ("Relu", "Add", "Mul", "Sigmoid", "Concat", "Identity", "Transpose", "Not", "Cast", "Conv")
+_BINARY_OPS = ("Add", "Mul", "Concat", "Equal", "And")
 _FIRST_OPSETS = (13, 11, 17, 9, 21, 7)
 _SHAPE = (1, 2, 3, 4)
 _MOST_RANK, _MOST_DIM = 8, 1 << 17
@@ -30,7 +31,7 @@ _MOST_RANK, _MOST_DIM = 8, 1 << 17
 
 def envelope(backend: Runner) -> Table:
     """The keys of a target. Raises UsageError if the backend runs nothing."""
-    plain, table = _Plain(backend), Table()
+    plain, table = _Plain(backend), Table(opset={}, refuse=[])
     versions = ((opset, ir) for ir in (None, 4) for opset in (*_FIRST_OPSETS, *range(8, newest_opset() + 1)))
     for plain.opset, plain.max_ir_version in versions:
         if plain.works():
@@ -43,17 +44,19 @@ def envelope(backend: Runner) -> Table:
     if newest_ir < onnx.IR_VERSION:
         table["max_ir_version"] = newest_ir
     opsets = [opset for opset in range(OLDEST_WRITTEN, newest_opset() + 1) if plain.works(opset=opset)]
-    # Older opsets are not probed, so their models are converted unless they seem to do as well.
-    takes_old = (
-        opsets[0] == OLDEST_WRITTEN and plain.count(opset=OLDEST_WRITTEN - 1) >= plain.count(opset=opsets[0]) - 1
-    )
-    table["opset"] = ({} if takes_old else {"min": opsets[0]}) | (
-        {"max": opsets[-1]} if opsets[-1] < newest_opset() else {}
-    )
+    if opsets[-1] < newest_opset():
+        table["opset"]["max"] = opsets[-1]
+    # No op is probed below that opset, so an older model is converted unless it seems to do as well.
+    if not plain.passing(opset=OLDEST_WRITTEN - 1) >= plain.passing(opset=opsets[0]) or opsets[0] > OLDEST_WRITTEN:
+        table["opset"]["min"] = opsets[0]
 
     if lacking := {dtype for dtype in DTYPES if not plain.works(dtype=dtype)}:
         every = (dtype_name(dtype_of(code)) for code in onnx.TensorProto.DataType.values() if code)
         table["dtypes"] = [dtype for dtype in every if dtype not in lacking]
+    outcomes = {dtype: list(plain.outcomes(dtype=dtype, constant=True)) for dtype in DTYPES if dtype not in lacking}
+    unread = [dtype for dtype, tried in outcomes.items() if all(outcome.complaint for outcome in tried)]
+    if unread and "float32" not in unread:
+        table["refuse"].append({"constant_dtypes": unread})
     if rank := _largest(lambda rank: plain.works(shape=(*[1] * (rank - 4), *_SHAPE)), len(_SHAPE), _MOST_RANK):
         table["max_rank"] = rank
     if size := _largest(lambda size: plain.works(shape=(1, 1, 1, size)), max(_SHAPE), _MOST_DIM):
@@ -61,7 +64,7 @@ def envelope(backend: Runner) -> Table:
     if not plain.works(dynamic=True):
         table["static_shapes"] = True
     elif not plain.works(shape=(1, 0, 3, 4)):
-        table["refuse"] = [{"form": ["empty_tensor"], "sometimes": True}]
+        table["refuse"].append({"form": ["empty_tensor"], "sometimes": True})
     if newest_ir < 8 or not plain.works(in_function=True, ir_version=8):
         table["functions"] = False
     return table
@@ -85,26 +88,23 @@ class _Plain:
         self.max_ir_version: int | None = None
 
     def works(self, **changes: Any) -> bool:
-        return any(outcome.passed for outcome in self._outcomes(**changes))
+        return any(outcome.passed for outcome in self.outcomes(**changes))
 
-    def count(self, **changes: Any) -> int:
-        return sum(outcome.passed for op, outcome in zip(_PLAIN_OPS[:4], self._outcomes(**changes))) * 2
+    def passing(self, **changes: Any) -> set[str]:
+        return {op for op in _PLAIN_OPS if self.works(ops=[op], **changes)}
 
-    def _outcomes(
-        self, opset: int = 0, ir_version: int = 0, dtype: str = "float32", shape: Sequence[int] = _SHAPE,
-        dynamic: bool = False, in_function: bool = False,
+    def outcomes(
+        self, ops: Sequence[str] = _PLAIN_OPS, opset: int = 0, ir_version: int = 0, dtype: str = "float32",
+        shape: Sequence[int] = _SHAPE, dynamic: bool = False, constant: bool = False, in_function: bool = False,
     ) -> Iterator[Outcome]:  # fmt: skip
         opset = opset or self.opset
         ir_version = ir_version or min(max(ir_version_of(opset), 4), self.max_ir_version or onnx.IR_VERSION)
         x = (np.arange(np.prod(shape)) % 3).reshape(shape).astype(dtype)
-        for op in _PLAIN_OPS:
-            schema = schema_of(op, opset)
-            if (
-                schema is None
-                or f"tensor({onnx.TensorProto.DataType.Name(code_of(dtype)).lower()})" not in schema.inputs[0].types
-            ):
+        for op in _BINARY_OPS if constant else ops:
+            if (schema := schema_of(op, opset)) is None or Type(x.dtype).schema_name not in schema.inputs[0].types:
                 continue
-            model = _model(op, x, opset, ir_version, dynamic)
+            model = _model(op, x, opset, dynamic, constant)
+            model.ir_version = ir_version
             if in_function:
                 _wrap_in_function(model)
             if (expected := truth(model, {"x": x})) is not None:
@@ -113,20 +113,18 @@ class _Plain:
                 yield outcome
 
 
-def _model(op: str, x: Any, opset: int, ir_version: int, dynamic: bool) -> ModelProto:
+def _model(op: str, x: Any, opset: int, dynamic: bool, constant: bool) -> ModelProto:
     attributes: Any = {"Concat": {"axis": 0}, "Cast": {"to": onnx.TensorProto.FLOAT}}.get(op, {})
-    inputs = {"Add": "xx", "Mul": "xx", "Concat": "xx", "Conv": "xw"}.get(op, "x")
-    weights = [numpy_helper.from_array(np.ones((1, x.shape[1], *[1] * (x.ndim - 2)), x.dtype), "w")] * (op == "Conv")
-    dims = ["batch", *x.shape[1:]] if dynamic else x.shape
+    weights = np.ones((1, x.shape[1], *[1] * (x.ndim - 2)), x.dtype) if op == "Conv" else x if constant else None
+    inputs = ["x", "w"] if weights is not None else ["x"] * (1 + (op in _BINARY_OPS))
     graph = helper.make_graph(
-        [helper.make_node(op, list(inputs), ["y"], **attributes)],
+        [helper.make_node(op, inputs, ["y"], **attributes)],
         op,
-        [helper.make_tensor_value_info("x", code_of(x.dtype), dims)],
-        [helper.make_tensor_value_info("y", attributes.get("to", code_of(x.dtype)), [None] * x.ndim)],
-        weights,
+        [helper.make_tensor_value_info("x", code_of(x.dtype), ["batch", *x.shape[1:]] if dynamic else x.shape)],
+        [onnx.ValueInfoProto(name="y")],
+        [] if weights is None else [numpy_helper.from_array(weights, "w")],
     )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=ir_version)
-    return onnx.shape_inference.infer_shapes(model)
+    return onnx.shape_inference.infer_shapes(helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)]))
 
 
 def _wrap_in_function(model: ModelProto) -> None:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from onnx_rewrite.dsl.library import Library
 from onnx_rewrite.generators.registry import generated
 from onnx_rewrite.opsets.schemas import schema_of, standard_ops
+from onnx_rewrite.probing.blocks import block_limits
 from onnx_rewrite.probing.envelope import envelope
 from onnx_rewrite.probing.induction import Evidence, Limit, union
 from onnx_rewrite.probing.survey import ENOUGH, Survey
@@ -46,14 +47,20 @@ def profile(backend: Runner, library: Library, ops: Collection[str], effort: flo
     for number, op in enumerate(ordered, 1):
         progress(f"probing op {number} of {len(ordered)}: {op}")
         findings.append(finding(op, backend, general, findings, library, effort))
-    return table_of(general, findings)
+    progress("probing ops together")
+    return with_blocks(table_of(general, findings), backend, library)
+
+
+def with_blocks(table: Table, backend: Runner, library: Library) -> Table:
+    known = Target(**table | {"unknown": []})
+    return table | {"refuse": [*table["refuse"], *block_limits(backend, known, library)]}
 
 
 def finding(
     op: str, backend: Runner, general: Table, earlier: Sequence[Finding], library: Library, effort: float
 ) -> Finding:
     relevant = earlier if any(word in op for word in _LAST) else ()
-    known = general | {"deny": _ops(relevant, "deny"), "refuse": [*general.get("refuse", ()), *_entries(relevant)]}
+    known = general | {"deny": _ops(relevant, "deny"), "refuse": [*general["refuse"], *_entries(relevant)]}
     if schema_of(op) is None:
         known["allow"] = [op, *standard_ops()]
     survey = Survey(op, backend, Target(**known), library, effort)
@@ -91,7 +98,7 @@ def table_of(general: Table, findings: Sequence[Finding]) -> Table:
         "allow": _ops(findings, "allow"),
         "deny": _ops(findings, "deny"),
         "unknown": sorted(op for op in standard_ops() - tried if schema_of(op, general["opset"].get("max", 10**6))),
-        "refuse": [*general.get("refuse", ()), *_merged(_entries(findings))],
+        "refuse": [*general["refuse"], *_merged(_entries(findings))],
     }
 
 

@@ -23,6 +23,11 @@ Entry = Mapping[str, Any]
 #: The attributes that hold the code of a dtype. A target gives them by name.
 DTYPE_ATTRIBUTES = frozenset(["to", "dtype", "output_dtype", "output_datatype", "stash_type"])
 _SHAPE_READERS = frozenset(["Shape", "Size", "EyeLike"])
+_COUNTS: dict[str, tuple[Callable[[Form], int], str]] = {
+    "opset": (lambda form: form.opset, "as opset {} has it"),
+    "input_count": (lambda form: sum(term is not None for term in form.inputs), "with an input count of {}"),
+    "output_count": (lambda form: len(form.outputs), "with an output count of {}"),
+}
 
 
 class Fact(NamedTuple):
@@ -65,17 +70,16 @@ def matched(refusal: Entry, form: Form) -> str | None:
 
 def _tests(entry: Entry, form: Form) -> Iterator[Test]:
     """The cheap ones first, so that values are read only where the rest does not decide."""
-    for key, number, phrase in (
-        ("opset", form.opset, "as opset {} has it"),
-        ("input_count", sum(term is not None for term in form.inputs), "with an input count of {}"),
-        ("output_count", len(form.outputs), "with an output count of {}"),
-    ):
+    for key, (count, phrase) in _COUNTS.items():
         if key in entry:
-            yield [Fact(_within(number, entry[key]), phrase.format(number))]
+            yield [Fact(_within(number := count(form), entry[key]), phrase.format(number))]
     for key, measure in _MEASURES.items():
         if key in entry:
             types = operands.data_types(form) if key == "dtypes" else [operands.main_type(form)]
             yield _measured(types, measure, entry[key], "on")
+    if "constant_dtypes" in entry:
+        types = [term.type for term in operands.data_inputs(form) if term.constant]
+        yield _measured(types, _MEASURES["dtypes"], entry["constant_dtypes"], "with a constant of")
     for name, wanted in entry.get("tensors", {}).items():
         for key, choice in wanted.items():
             yield _measured(operands.types_named(form, name), _MEASURES[key], choice, f"with its {name} of")

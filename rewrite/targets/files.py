@@ -29,7 +29,9 @@ def read_target(source: str | os.PathLike[str], children: tuple[Path, ...] = ())
     if path.resolve() in children:
         raise UsageError(f"{printable(path)} extends itself")
     with at(path):
-        table = checked(_parsed(path))
+        if not (written := read_toml(path)):  # more likely a failed copy than a wish to accept everything
+            raise UsageError("it is empty; a target needs at least one key")
+        table = checked(written)
         parent = read_target(table["extends"], (*children, path.resolve())) if "extends" in table else None
         return {"name": path.stem} | merged(table, parent)
 
@@ -48,21 +50,20 @@ def _located(source: str | os.PathLike[str], children: tuple[Path, ...]) -> Path
     raise UsageError(f"{printable(name) or repr(name)} is no built-in target and no file{hint}")
 
 
-def _parsed(path: Path) -> Table:
+def read_toml(path: Path) -> Table:
+    """In any encoding that an editor may have saved it in. Raises UsageError."""
     try:
         with path.open("rb") as file:
             data = file.read(_MOST_BYTES + 1)
     except OSError as error:
         raise UsageError(f"cannot be read: {error.strerror}") from None
     if len(data) > _MOST_BYTES:
-        raise UsageError("it is too large to be a target file")
+        raise UsageError("it is too large")
     try:
         text = _decoded(data).replace("\r\n", "\n").replace("\r", "\n")
         table = tomllib.loads(text.replace("\N{NO-BREAK SPACE}", " "))  # as pasted from a web page
     except (ValueError, RecursionError) as error:
         raise UsageError(f"it is not valid TOML: {printable(error)}") from None
-    if not table:  # more likely a failed copy than a wish to accept everything
-        raise UsageError("it is empty; a target needs at least one key")
     return table
 
 

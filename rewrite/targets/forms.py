@@ -88,6 +88,11 @@ def broadcasting(form: Form) -> bool | None:
     return len(shapes) > 1 and (None if None in shapes else len(set(shapes)) > 1)
 
 
+@_form("constant data beside run-time data")
+def partly_constant(form: Form) -> bool:
+    return len({term.constant for term in data_inputs(form)}) > 1
+
+
 @_form("inputs of different ranks")
 def mixed_ranks(form: Form) -> bool | None:
     shapes = [term.type.shape for term in data_inputs(form)]

@@ -165,6 +165,7 @@ def _condition_keys(ops: Collection[str]) -> dict[str, Reader]:
 
     return {
         **_TENSOR,
+        "constant_dtypes": _TENSOR["dtypes"],
         **dict.fromkeys(["opset", "input_count", "output_count", "along"], _choice(_whole)),
         "values": by_operand(values),
         "tensors": by_operand(lambda name: lambda value: _table(value, _TENSOR)),
