@@ -2,47 +2,42 @@
 
 onnx-rewrite lower model.onnx -o lowered.onnx --deny ReduceL2
 onnx-rewrite lower model.onnx -o lowered.onnx --target core --input-shape images:1,3,224,224
+
+Flags go on top of the settings in onnx-rewrite.toml or pyproject.toml.
 """
 
 from __future__ import annotations
 
 import argparse
 
-from onnx_rewrite.cli.options import add_rules_flag, add_target_flags, input_shape
+from onnx_rewrite.cli.options import add_plan_flags, given_settings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="IN", help="the model")
     parser.add_argument("-o", "--output", required=True, metavar="OUT", help="where to write the result; may be IN")
-    add_target_flags(parser)
-    add_rules_flag(parser)
-    add = parser.add_argument
-    add("--input-shape", type=input_shape, action="append", default=[], metavar="name:1,3,224,224", help="fix a shape")
-    add("--pass", dest="passes", action="append", default=[], metavar="NAME", help="also run simplify or fuse")
-    add("--freeze-weights", action="store_true", help="make constants of the initializers that are also inputs")
-    add("--exact", action="store_true", help="use no approximation")
-    add("--convert-io", action="store_true", help="give inputs and outputs dtypes that the target has")
-    add("--inputs", metavar="FILE.npz", help="arrays by input name to verify on (default: seeded, made-up ones)")
-    add("--no-verify", dest="verify", action="store_false", help="do not run the two models")
+    add_plan_flags(parser)
+    parser.add_argument("--no-verify", dest="verify", action="store_false", help="do not run the two models")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from onnx_rewrite.passes.lower import lower
+    from pathlib import Path
 
-    result = lower(
-        arguments.model,
-        arguments.target,
-        arguments.deny,
-        arguments.opset,
-        dict(arguments.input_shape),
-        arguments.rules,
-        arguments.passes,
-        arguments.verify,
-        arguments.inputs,
-        freeze_weights=arguments.freeze_weights,
-        exact=arguments.exact,
-        convert_io=arguments.convert_io,
-    )
+    from onnx_rewrite.passes.settings import Finder, Settings
+    from onnx_rewrite.passes.several_targets import lower_with
+    from onnx_rewrite.storage import load
+    from onnx_rewrite.text import printable
+
+    model, given = Path(arguments.model), given_settings(arguments)
+    file = Finder(arguments.config, arguments.isolated).file_for(model)
+    stored = Settings() if file is None else file.settings_for(model)
+    settings = stored.updated(given)
+    if stored.input_shapes and model.is_file():
+        names = [value.name for value in load(model).proto.graph.input]
+        settings = settings.for_inputs(names, insisting=given.get("input_shapes", ()))
+    result = lower_with(model, settings, arguments.verify)
     result.save(arguments.output)
     print(result.report)
+    if file is not None:
+        print(f"note: with the settings in {printable(file.path)}; --isolated leaves them out")
     return 0

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import argparse
+from typing import Any
 
 
-def add_target_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--target", metavar="T", help="a built-in target, such as core, or a TOML file")
-    parser.add_argument(
-        "--deny", type=_names, action="extend", default=[], metavar="Op,Op", help="refuse these ops too"
-    )
+def add_target_flags(parser: argparse.ArgumentParser, several: bool = False) -> None:
+    text = "a built-in target, such as core, or a TOML file" + "; repeat it for several" * several
+    parser.add_argument("--target", action="append" if several else "store", metavar="T", help=text)
+    parser.add_argument("--deny", type=names, action="extend", default=[], metavar="Op,Op", help="refuse these ops too")
     parser.add_argument("--opset", type=int, metavar="N", help="the result's opset, up or down")
 
 
@@ -17,7 +17,7 @@ def add_rules_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rules", action="append", default=[], metavar="FILE.py", help="your own rules")
 
 
-def _names(text: str) -> list[str]:
+def names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
@@ -30,3 +30,39 @@ def input_shape(text: str) -> tuple[str, list[int]]:
     if not colon:
         raise argparse.ArgumentTypeError(f"{text!r} is no name and shape in whole numbers, as in images:1,3,224,224")
     return name, shape
+
+
+def input_range(text: str) -> tuple[str, tuple[float, float]]:
+    name, colon, ends = text.rpartition(":")
+    try:
+        low, high = map(float, ends.strip("[]() ").split(","))
+    except ValueError:
+        colon = ""
+    if not colon or not low <= high:
+        raise argparse.ArgumentTypeError(f"{text!r} is no name and range, as in images:0,255")
+    return name, (low, high)
+
+
+def add_plan_flags(parser: argparse.ArgumentParser) -> None:
+    """What shapes a plan, for `lower` and `lint`. Each is stored under its key in the settings."""
+    add_target_flags(parser, several=True)
+    add_rules_flag(parser)
+    add, shape = parser.add_argument, "name:1,3,224,224"
+    add("--input-shape", dest="input_shapes", type=input_shape, action="append", metavar=shape, help="fix a shape")
+    add("--pass", dest="passes", action="append", metavar="NAME", help="also run simplify or fuse")
+    add("--freeze-weights", action="store_true", help="make constants of the initializers that are also inputs")
+    add("--exact", action="store_true", help="use no approximation")
+    add("--convert-io", action="store_true", help="give inputs and outputs dtypes that the target has")
+    add("--inputs", metavar="FILE.npz", help="arrays by input name to verify on (default: seeded, made-up ones)")
+    files = parser.add_mutually_exclusive_group()
+    files.add_argument("--config", metavar="FILE.toml", help="the settings (default: those nearest to the model)")
+    files.add_argument("--isolated", action="store_true", help="read no settings file")
+
+
+def given_settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The settings that flags give, which go on top of a file's."""
+    from onnx_rewrite.passes.settings import Settings
+
+    values = {key: getattr(arguments, key, None) for key in Settings._fields}
+    given = {key: value for key, value in values.items() if value is not None and value is not False and value != []}
+    return given | {key: dict(given[key]) for key in given.keys() & {"input_shapes", "input_ranges"}}

@@ -1,0 +1,136 @@
+"""Finds the nodes that cannot run. Only the first on each path counts, as the shapes after it mean nothing."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable
+from typing import NamedTuple
+
+import onnx
+
+from onnx_rewrite.analysis.memo import Memo
+from onnx_rewrite.analysis.scope import form_key
+from onnx_rewrite.analysis.shapes import SHAPES, ShapeError
+from onnx_rewrite.dsl.term import Call, Term
+from onnx_rewrite.ir import types
+from onnx_rewrite.opsets.schemas import schema_of
+from onnx_rewrite.passes.lint.requirements import Need, needs_of, shown_shape
+from onnx_rewrite.passes.lint.survey import Survey, Visit, value_of
+
+_SHOWN_ELEMENTS = 64
+
+
+class Fault(NamedTuple):
+    visit: Visit
+    text: str
+    #: "invalid" where no shape would help, "small" where some size is too small, else "misfit".
+    kind: str
+    #: The node at which running would stop, which is a later one where this one only leaves nothing.
+    victim: Visit
+
+
+def needs_at(visit: Visit) -> list[Need]:
+    call = visit.call
+    if call is not None and call.op == "Split" and visit.node.opset < 18:
+        call = Call(call.op, call.inputs, call.attributes | {"evenly": True}, [])
+    return needs_of(call)
+
+
+class Faults:
+    def __init__(self, survey: Survey) -> None:
+        self.survey = survey
+        self.found: dict[Visit, Fault] = {}
+        #: The values that come from a fault.
+        self.spoilt: set[Term] = set()
+        #: For an empty value: the Slice that cropped a full one to nothing.
+        self._emptied: dict[Term, Visit] = {}
+        self._complaints: Memo[tuple[str, str]] = Memo()
+        for visit in survey.visits:
+            self._judge(visit)
+        for term in (survey.main[name] for name in survey.model.graph.outputs if name):
+            if term in self._emptied and term not in self.spoilt:
+                self._blame_crop(self._emptied[term], survey.producers[term], f"the output {term.name} is empty")
+
+    def is_after_fault(self, visit: Visit) -> bool:
+        return bool(self.spoilt) and any(
+            term in self.spoilt or self.survey.arguments.get(term) in self.spoilt for term in visit.given + visit.inner
+        )
+
+    def _judge(self, visit: Visit) -> None:
+        if self.is_after_fault(visit):
+            self.spoilt.update(visit.outputs)
+            return
+        crop = next((self._emptied[term] for term in visit.given if term in self._emptied), None)
+        kind, text = self._fault(visit)
+        if kind == "invalid" or (kind and not visit.is_guarded and crop is None):
+            self.found[visit] = Fault(visit, text, kind, visit)
+        elif kind and not visit.is_guarded and crop is not None:
+            self._blame_crop(crop, visit, f"{visit.op} {visit.node.label} fails")
+        if kind == "invalid" or (kind and not visit.is_guarded):
+            self.spoilt.update(visit.outputs)
+        elif 0 in (visit.outputs[0].type.shape or ()) and not visit.is_guarded:
+            source = visit.given[0].type if visit.op == "Slice" else types.UNKNOWN
+            if crop is None and source.dtype is not None and types.is_float(source.dtype):
+                crop = None if 0 in (source.shape or ()) else visit
+            self._emptied.update({} if crop is None else dict.fromkeys(visit.outputs, crop))
+
+    def _blame_crop(self, crop: Visit, victim: Visit, consequence: str) -> None:
+        text = f"it leaves {shown_shape(crop.outputs[0].type.shape)}, so {consequence}"
+        self.found.setdefault(crop, Fault(crop, text, "small", victim))
+
+    def _fault(self, visit: Visit) -> tuple[str, str]:
+        kind, text = self._onnx_complaint(visit)
+        if kind == "invalid":
+            return kind, text
+        for need in needs_at(visit):
+            if need.is_broken:
+                return "small" if need.relation == "is at least" else "misfit", str(need)
+        if visit.failure is not None:
+            kind = "misfit" if isinstance(visit.failure, ShapeError) else "invalid"
+            return kind, str(visit.failure).removeprefix(f"{visit.op}: ")
+        # Where the engine infers the shape itself, it is the better judge.
+        return ("", "") if visit.op in SHAPES else (kind, text)
+
+    def _onnx_complaint(self, visit: Visit) -> tuple[str, str]:
+        """What ONNX's own check of this one node says, asked once for nodes that are alike."""
+        if visit.op == "Constant" or visit.node.bodies or schema_of(visit.op, visit.node.opset) is None:
+            return "", ""
+        key: Hashable = form_key(visit.node, visit.inputs)
+        if (known := self._complaints.get(key, visit.inputs)) is None:
+            store = self._complaints.watch(key, visit.inputs)
+            store(known := _asked_of_onnx(visit))
+        return known
+
+
+def _asked_of_onnx(visit: Visit) -> tuple[str, str]:
+    node = onnx.NodeProto(op_type=visit.op, attribute=visit.node.proto.attribute)
+    node.input[:] = ["" if term is None else f"#{index}" for index, term in enumerate(visit.inputs)]
+    node.output[:] = [name and f"output {index}" for index, name in enumerate(visit.node.outputs)]
+    named = {name: term for name, term in zip(node.input, visit.inputs) if term is not None}
+    imports = {"": visit.node.opset}
+    if any(a.t.data_location == onnx.TensorProto.EXTERNAL for a in node.attribute):
+        return "", ""
+    try:
+        if any(term.type.dtype is None for term in named.values()):
+            context = onnx.checker.C.CheckerContext()
+            context.ir_version, context.opset_imports = onnx.IR_VERSION, imports
+            onnx.checker.check_node(node, context)
+        else:
+            shown = {} if visit.op in SHAPES else {name: value_of(t) for name, t in named.items() if _is_setting(t)}
+            onnx.shape_inference.infer_node_outputs(
+                onnx.defs.get_schema(visit.op, visit.node.opset, ""),
+                node,
+                {name: types.to_proto(term.type) for name, term in named.items()},
+                {name: onnx.numpy_helper.from_array(value) for name, value in shown.items() if value is not None},
+                opset_imports=[onnx.helper.make_opsetid("", visit.node.opset)],
+            )
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError) as error:
+        text = " ".join(str(error).partition("==> Context")[0].split())
+        is_invalid = isinstance(error, onnx.checker.ValidationError) or "TypeInferenceError" in text
+        return "invalid" if is_invalid else "misfit", re.sub(r"\[\w+Error\] ", "", text)
+    return "", ""
+
+
+def _is_setting(term: Term) -> bool:
+    count = term.type.count
+    return term.constant and count is not None and count <= _SHOWN_ELEMENTS and term.dtype.kind == "i"

@@ -1,0 +1,151 @@
+"""Findings, and the checks that make them. A check is one function, whose docstring is its page of explanation."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from onnx_rewrite.errors import UsageError
+from onnx_rewrite.text import printable, suggestion
+
+if TYPE_CHECKING:
+    from onnx_rewrite.passes.lint.subject import Subject
+
+Severity = Literal["error", "warning"]
+#: The first letter of a code, with the module that holds its checks and their title.
+FAMILIES = {
+    "G": ("structure", "Structure"),
+    "S": ("shapes", "Shapes"),
+    "T": ("target", "What the target refuses"),
+    "N": ("numbers", "Numbers"),
+    "Q": ("quantization", "Quantisation"),
+}
+
+
+class Where(NamedTuple):
+    """A node, or a tensor, which has no op. The whole model has neither."""
+
+    node: str = ""
+    op: str = ""
+    path: tuple[str, ...] = ()
+
+
+class Finding(NamedTuple):
+    """One thing that is wrong with a model. `file`, `node`, `op` and `path` are raw; the rest is safe to print."""
+
+    file: str
+    code: str
+    name: str
+    severity: Severity
+    node: str
+    op: str
+    #: The nodes and attributes that lead to the node's subgraph; empty in the main graph.
+    path: tuple[str, ...]
+    message: str
+    #: Whether `lower`, with the same options, removes it.
+    fixable: bool
+    #: The fix, or why there is none.
+    help: str
+    #: For a shape: the values, from an input on, that led to it.
+    chain: tuple[str, ...]
+    #: Findings of one code that share this are one entry of the text report.
+    group: str
+
+    @property
+    def location(self) -> str:
+        return " > ".join(map(printable, filter(None, [*self.path, self.node])))
+
+
+class Remark(NamedTuple):
+    """What a check says. The rest of a finding comes from the check itself."""
+
+    where: Where
+    message: str
+    help: str = ""
+    fixable: bool = False
+    severity: Severity | None = None
+    chain: tuple[str, ...] = ()
+    #: For remarks that are alike though their messages differ.
+    group: str = ""
+
+
+Search = Callable[["Subject"], Iterable[Remark]]
+
+
+class Check(NamedTuple):
+    code: str
+    severity: Severity
+    search: Search
+    on_request: bool
+
+    @property
+    def name(self) -> str:
+        return self.search.__name__.replace("_", "-")
+
+    @property
+    def explanation(self) -> str:
+        return "\n".join(line.removeprefix("    ") for line in (self.search.__doc__ or "").strip().splitlines())
+
+    @property
+    def summary(self) -> str:
+        return self.explanation.partition("\n")[0]
+
+    def finding(self, file: str, remark: Remark) -> Finding:
+        message, advice = _plain(remark.message), _plain(remark.help)
+        severity, chain = remark.severity or self.severity, tuple(map(_plain, remark.chain))
+        group = remark.group or message + advice
+        return Finding(
+            file, self.code, self.name, severity, *remark.where, message, remark.fixable, advice, chain, group
+        )
+
+
+def _plain(text: str) -> str:
+    return text if text.isprintable() else printable(text)
+
+
+_CHECKS: dict[str, Check] = {}
+
+
+def check(code: str, severity: Severity, on_request: bool = False) -> Callable[[Search], Check]:
+    """Make a function the check for a code. A code is never renumbered, nor reused."""
+
+    def register(search: Search) -> Check:
+        assert code not in _CHECKS, f"{code} is taken"
+        _CHECKS[code] = Check(code, severity, search, on_request)
+        return _CHECKS[code]
+
+    return register
+
+
+@functools.cache
+def all_checks() -> tuple[Check, ...]:
+    for module, _ in FAMILIES.values():
+        importlib.import_module(f"{__package__}.{module}")
+    return tuple(_CHECKS[code] for family in FAMILIES for code in sorted(_CHECKS) if code.startswith(family))
+
+
+def checks_named(word: str) -> list[Check]:
+    """The checks that a code, the start of one, a name or ALL stands for."""
+    start, name = word.strip().upper(), word.strip().lower().replace("_", "-")
+    found = [c for c in all_checks() if start == "ALL" or c.name == name or (start and c.code.startswith(start))]
+    if not found:
+        hint = suggestion(word, [spelling for c in all_checks() for spelling in (c.code, c.name)])
+        raise UsageError(f"there is no check {printable(word)}{hint or '; `onnx-rewrite lint --explain` lists them'}")
+    return found
+
+
+def selected(select: Iterable[str], extend_select: Iterable[str], ignore: Iterable[str]) -> list[Check]:
+    """Of the words that stand for a check the narrowest decides, and of two as narrow the one that ignores it."""
+
+    def width(check: Check, words: Iterable[str]) -> int:
+        return min((len(named) for named in map(checks_named, words) if check in named), default=nothing)
+
+    nothing, select, extend_select, ignore = len(all_checks()) + 2, list(select), list(extend_select), list(ignore)
+    chosen = []
+    for check in all_checks():
+        by_default = nothing if select or check.on_request else nothing - 1
+        if min(by_default, width(check, select + extend_select)) < width(check, ignore):
+            chosen.append(check)
+    return chosen

@@ -1,0 +1,82 @@
+"""Runs the selected checks on one model, and fixes what `lower` can."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+from typing import NamedTuple
+
+import onnx
+
+from onnx_rewrite.errors import LoweringError, ModelError, UsageError
+from onnx_rewrite.passes.lint import structure
+from onnx_rewrite.passes.lint.findings import Check, Finding, Remark, Where, selected
+from onnx_rewrite.passes.lint.subject import Subject
+from onnx_rewrite.passes.settings import Settings
+from onnx_rewrite.storage import load
+from onnx_rewrite.text import listed, printable, suggestion
+
+
+class Linted(NamedTuple):
+    findings: list[Finding]
+    #: Those that applied to this model.
+    settings: Settings
+    is_readable: bool = True
+    #: Whether every node can run, selected or not. A model that cannot is not lowered, as nothing could verify it.
+    can_run: bool = False
+    #: Whether some node has no route, so that `lower` would write nothing.
+    is_blocked: bool = False
+
+
+def findings_for(
+    model: onnx.ModelProto | str | os.PathLike[str], settings: Settings, insisting: Collection[str]
+) -> Linted:
+    """Shapes and ranges for inputs that the model lacks are left out, except those named in `insisting`."""
+    checks = selected(settings.select, settings.extend_select, settings.ignore)
+    is_file = isinstance(model, str | os.PathLike)
+    file = os.fspath(model) if isinstance(model, str | os.PathLike) else ""
+
+    def failed(check: Check, error: ModelError) -> list[Finding]:
+        # Nothing else could be checked, so leaving this out would pass a broken model in silence.
+        text = str(error).removeprefix(f"cannot load {printable(Path(file))}: ")
+        is_ignored = bool(settings.ignore) and check not in selected(["ALL"], [], settings.ignore)
+        return [] if is_ignored else [check.finding(file, Remark(Where(), text))]
+
+    try:
+        stored = load(model)
+    except ModelError as error:
+        if not is_file and not isinstance(model, onnx.ModelProto):
+            raise
+        findings = failed(structure.check_for_unreadable(error), error)
+        return Linted(findings, settings, is_readable=not findings)
+    names = [value.name for value in stored.proto.graph.input]
+    settings = settings.for_inputs(names, insisting)
+    for name in settings.input_ranges.keys() - set(names):
+        hint = suggestion(name, names) or f"; its inputs are {listed(names, 8)}"
+        raise UsageError(f"the model has no input {printable(name)}{hint}")
+    try:
+        subject = Subject(stored, settings)
+        found = [check.finding(file, remark) for check in checks for remark in check.search(subject)]
+        can_run, is_blocked = not subject.faults.found, subject.is_blocked
+    except ModelError as error:
+        is_unloaded = "was not loaded" in str(error)
+        return Linted(
+            failed(structure.missing_external_data if is_unloaded else structure.invalid_graph, error), settings
+        )
+    found = list(dict.fromkeys(found)) if len(settings.target) > 1 else found
+    return Linted(sorted(found, key=lambda finding: finding.severity != "error"), settings, True, can_run, is_blocked)
+
+
+def fix(path: Path, linted: Linted) -> str:
+    """Lower the file in place, and say what was done. Raises LoweringError or VerificationError, with it unchanged."""
+    from onnx_rewrite.passes.several_targets import lower_with
+
+    if not linted.can_run or linted.is_blocked:
+        raise LoweringError("some of its nodes have no route" if linted.can_run else "some of its nodes cannot run")
+    result, before = lower_with(path, linted.settings), set(os.listdir(path.parent))
+    result.save(path)
+    added = sorted(name for name in set(os.listdir(path.parent)) - before if name.endswith(".data"))
+    return str(result.report) + "".join(
+        f"\nits weights are now in {printable(name)}; commit that too" for name in added
+    )

@@ -1,0 +1,178 @@
+"""Quantisation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from onnx_rewrite.dsl.term import Term
+from onnx_rewrite.ir.types import Array, is_float
+from onnx_rewrite.opsets.schemas import paired, schema_of
+from onnx_rewrite.passes.lint.findings import Remark, check
+from onnx_rewrite.passes.lint.subject import Subject
+from onnx_rewrite.passes.lint.survey import LAYOUT_OPS, Survey, Visit, value_of
+from onnx_rewrite.text import counted, listed
+
+_Q, _DQ = "QuantizeLinear", "DequantizeLinear"
+#: These give the same on a grid's steps as on its values, so converters move the grid across them.
+_GRID_BLIND = LAYOUT_OPS | {"MaxPool", "Concat", "Pad", "Dropout"}
+_LAYERS = ("Conv", "ConvTranspose", "MatMul", "Gemm")
+
+
+@check("Q001", "warning")
+def float_island(subject: Subject) -> Iterator[Remark]:
+    """Part of a quantised model computes in floats.
+
+    An integer device takes a node that has a DequantizeLinear on each input and a QuantizeLinear after it, give or
+    take a bias, a ReLU and changes of layout. Whatever else lies between them runs on the CPU, or is quantised by
+    the converter on a grid of its own choosing. A detector's box decoding is the usual case.
+
+    Quantise these nodes too, or cut them off with `onnx-rewrite split` and run them on the host.
+    """
+    survey = subject.survey
+    if not any(not visit.given[0].constant for visit in survey.of(_Q) if visit.given):
+        return
+    for island in _islands(survey):
+        first, last = island[0].node.label, island[-1].node.label
+        span = f"at {first}" if len(island) == 1 else f"from {first} to {last}"
+        ops = listed(list(dict.fromkeys(visit.op for visit in island)), 5)
+        message = f"a float island of {counted(len(island), 'node')} in a quantised model, {span}: {ops}"
+        for visit in island:
+            yield Remark(visit.where, message)
+
+
+def _islands(survey: Survey) -> list[list[Visit]]:
+    """The connected float nodes that no group of DQ, op and Q covers, where at least one of them computes."""
+    on_grid: set[Term] = set()
+    weights: set[Term] = set()
+    #: The results of a node on grids that are not yet quantised again, with that node and its fused followers.
+    pending: dict[Term, list[Visit]] = {}
+    floating: dict[Visit, None] = {}
+    has_integer_ops = any("QLinear" in op for op in survey.model.ops)
+    for visit in survey.visits:
+        op, floats = visit.plain_op, [term for term in visit.given if _is_float(term)]
+        data = [term for term in floats if not term.constant and term not in weights]
+        if all(term.constant or term in weights for term in visit.given) and not visit.inner:
+            weights.update(visit.outputs)
+        elif op == _DQ or (op in _GRID_BLIND and data and on_grid.issuperset(data)):
+            on_grid.update(visit.outputs)
+        elif op in (_Q, "Shape", "Size") or not data:
+            continue
+        elif on_grid.issuperset(data) and not has_integer_ops:
+            pending |= dict.fromkeys(visit.outputs, [visit])
+        elif len(data) == 1 and data[0] in pending and _fuses(visit, pending[data[0]][0]):
+            pending |= dict.fromkeys(visit.outputs, [pending[data[0]][0], visit])
+        else:
+            floating[visit] = None
+    for term, (head, *_) in pending.items():
+        leaves = term in survey.results or any(reader in floating for reader in survey.readers.get(term, ()))
+        if leaves and _is_float(term) and head.op not in _LAYERS:  # a layer can hand over its wide accumulator
+            floating[head] = floating[survey.producers[term]] = None
+    return [group for group in _connected(survey, floating) if any(visit.op not in _GRID_BLIND for visit in group)]
+
+
+def _is_float(term: Term) -> bool:
+    return term.type.dtype is not None and is_float(term.dtype)
+
+
+def _fuses(visit: Visit, head: Visit) -> bool:
+    return visit.op in _GRID_BLIND or visit.op in ("Relu", "Clip") or (visit.op == "Add" and head.op in _LAYERS)
+
+
+def _connected(survey: Survey, members: dict[Visit, None]) -> list[list[Visit]]:
+    """Members that read one value, or of which one feeds the other, are one group."""
+    labels: dict[Visit, Visit] = {}
+    crossed: set[Term] = set()
+    for start in members:
+        reached = [start]
+        while reached:
+            if (visit := reached.pop()) in members and visit not in labels:
+                labels[visit] = start
+                terms = {term for term in (*visit.given, *visit.outputs) if not term.constant} - crossed
+                crossed |= terms
+                reached += [survey.producers[term] for term in terms if term in survey.producers]
+                reached += [reader for term in terms for reader in survey.readers.get(term, ())]
+    groups: dict[Visit, list[Visit]] = {}
+    for visit in filter(labels.__contains__, survey.visits):
+        groups.setdefault(labels[visit], []).append(visit)
+    return list(groups.values())
+
+
+@check("Q002", "error")
+def grids_disagree(subject: Subject) -> Iterator[Remark]:
+    """A DequantizeLinear has another scale, zero point or axis than the QuantizeLinear that feeds it.
+
+    The values come back stretched or shifted. Converters that fuse the pair keep one of the two grids, so each
+    computes something else.
+
+    Give both nodes the same parameters.
+    """
+    survey, sources = subject.survey, dict[Term, tuple[Visit, bool]]()
+    for visit in survey.of(_Q, _DQ, *LAYOUT_OPS, "MaxPool") if next(survey.of(_DQ), None) else ():
+        if visit.plain_op == _Q:
+            sources[visit.outputs[0]] = visit, True
+        elif visit.given and visit.given[0] in sources:
+            source, is_direct = sources[visit.given[0]]
+            if visit.plain_op != _DQ:
+                sources |= dict.fromkeys(visit.outputs, (source, False))
+            elif difference := _difference(source, visit, is_direct):
+                message = f"it has {difference} in {source.node.label}, which quantised its input"
+                yield Remark(visit.where, message, group="pairs")
+
+
+def _difference(first: Visit, second: Visit, is_direct: bool) -> str:
+    for position, what in ((1, "scale"), (2, "zero point")):
+        a, b = (_parameter(visit, position) for visit in (first, second))
+        if a is None or b is None or not np.isfinite(a).all() or (max(a.size, b.size) > 1 and not is_direct):
+            continue
+        if a.size != b.size and min(a.size, b.size) > 1:
+            return f"{b.size} values as its {what}, against {a.size}"
+        a, b = np.broadcast_arrays(a, b)
+        is_half = any(visit.given[1].dtype.itemsize < 4 for visit in (first, second))
+        if (unequal := ~np.isclose(a, b, 1e-2 if is_half and position == 1 else 1e-6, 0)).any():
+            return f"the {what} {b[unequal][0]:.6g}, against {a[unequal][0]:.6g}"
+    shape, scale = second.given[0].type.shape, _parameter(first, 1)
+    if is_direct and shape and scale is not None and scale.size > 1 and np.ptp(scale):
+        axes = [next((a.i for a in v.node.proto.attribute if a.name == "axis"), 1) for v in (first, second)]
+        if (axes[0] - axes[1]) % len(shape):
+            return f"the axis {axes[1]}, against {axes[0]}"
+    return ""
+
+
+def _parameter(visit: Visit, position: int) -> Array | None:
+    value = np.zeros(1) if visit.input(position) is None else value_of(visit.input(position))
+    return None if value is None else value.astype(np.float64).ravel()
+
+
+@check("Q003", "error")
+def bad_scale(subject: Subject) -> Iterator[Remark]:
+    """A quantisation scale is zero, infinite or NaN.
+
+    Quantising divides by it. Calibration gives zero for a tensor or channel that never changed, and NaN where the
+    float model gave NaN. It is a warning where only some channels of a stored weight have a scale of zero.
+
+    Calibrate on data that exercises the tensor, or give the scale a floor.
+    """
+    survey = subject.survey
+    ops = [op.rpartition("::")[2] for op in survey.model.ops]
+    for visit in survey.of(_Q, _DQ, *(op for op in ops if op.startswith("QLinear") or op == "QGemm")):
+        for term in _scales(visit):
+            if (value := value_of(term)) is None:
+                continue
+            values = value.astype(np.float64).ravel()
+            if (bad := values[(values == 0) | ~np.isfinite(values)]).size:
+                share = f" in {bad.size} of {values.size} places" * (values.size > 1)
+                is_pruned = visit.plain_op == _DQ and visit.given[0].constant and not bad.any() and values.any()
+                message = f"the scale `{term.name}` is {bad[0]:g}{share}"
+                yield Remark(visit.where, message, severity="warning" if is_pruned else None, group="scales")
+                break
+
+
+def _scales(visit: Visit) -> list[Any]:
+    if (schema := schema_of(visit.op, visit.node.opset)) is not None:
+        return [term for formal, term in paired(schema.inputs, visit.inputs) if formal.name.endswith("scale")]
+    if visit.plain_op in (_Q, _DQ):
+        return [visit.input(1)]
+    return [term for term in visit.given if _is_float(term)]  # an integer op has no other floats

@@ -1,0 +1,119 @@
+"""A model under lint, with the analyses that checks share. Each runs when it is first asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from onnx_rewrite.analysis.scope import Reader
+from onnx_rewrite.dsl.term import Call
+from onnx_rewrite.ir.model import Model
+from onnx_rewrite.ir.types import DType, Type
+from onnx_rewrite.opsets.schemas import schema_of
+from onnx_rewrite.passes.lint.faults import Faults
+from onnx_rewrite.passes.lint.survey import Survey
+from onnx_rewrite.passes.settings import Settings
+from onnx_rewrite.planning.pinning import pinned_types
+from onnx_rewrite.storage import Stored
+
+if TYPE_CHECKING:
+    from onnx_rewrite.passes.lint.bounds import Bounds
+    from onnx_rewrite.passes.lint.history import History
+    from onnx_rewrite.passes.lint.verdicts import Verdicts
+    from onnx_rewrite.planning.plan import Request
+    from onnx_rewrite.planning.search import Planner
+
+
+class Subject:
+    def __init__(self, stored: Stored, settings: Settings) -> None:
+        self.stored, self.settings = stored, settings
+        self.model = self._new_model()
+
+    def _new_model(self) -> Model:
+        model = Model(self.stored)
+        if self.settings.freeze_weights:
+            model.freeze_weights()
+        return model
+
+    def _reader(self, model: Model) -> Reader:
+        reader = Reader(model, self._foreign_types)
+        declared = {name: reader.input_types[name] for name in model.graph.inputs}
+        reader.input_types |= pinned_types(declared, self.settings.input_shapes)
+        return reader
+
+    @cached_property
+    def requests(self) -> list[Request]:
+        """What `lower` would be asked, for each target. Where it could change nothing, no rule is even imported."""
+        given = self.settings
+        is_plain = all(schema_of(op, self.model.opset) for op in self.model.ops)
+        if is_plain and not (given.target or given.deny or given.rules or given.passes) and given.opset is None:
+            return []
+        from onnx_rewrite.passes.options import request_for
+
+        shared = given.deny, given.opset, given.input_shapes, given.rules, given.freeze_weights, given.exact
+        return [request_for(self.stored.proto, target, *shared) for target in given.target or [None]]
+
+    @cached_property
+    def verdicts(self) -> list[Verdicts]:
+        if not self.requests:
+            return []
+        from onnx_rewrite.passes.lint.verdicts import Verdicts
+
+        return [Verdicts(self.stored, request, self.settings) for request in self.requests]
+
+    @property
+    def is_blocked(self) -> bool:
+        """As far as the selected checks had to find out."""
+        return any(verdicts.plan.blockers for verdicts in vars(self).get("verdicts", ()))
+
+    @cached_property
+    def narrow_floats(self) -> dict[DType, str]:
+        """The dtypes that targets compute in, each with the name of one such target."""
+        targets = [request.target for request in self.requests]
+        return {target.compute_dtype: target.name for target in targets[::-1] if target.compute_dtype is not None}
+
+    @cached_property
+    def _planner(self) -> Planner:
+        from onnx_rewrite.planning.search import Planner
+
+        return Planner(self.requests[0].library, self.requests[0].target, self.model.opset)
+
+    def _foreign_types(self, call: Call) -> Sequence[Type]:
+        return self._planner.foreign_types(call) if self.requests else ()
+
+    @cached_property
+    def survey(self) -> Survey:
+        return Survey(self._reader(self.model))
+
+    @cached_property
+    def faults(self) -> Faults:
+        return Faults(self.survey)
+
+    @cached_property
+    def unpinned(self) -> Subject:
+        """The model with its inputs as it declares them, which is what its annotations describe."""
+        if not self.settings.input_shapes:
+            return self
+        other = Subject(self.stored, self.settings._replace(input_shapes={}))
+        other.requests = self.requests
+        return other
+
+    @cached_property
+    def history(self) -> History:
+        from onnx_rewrite.passes.lint.history import History
+
+        return History(self.survey)
+
+    @cached_property
+    def sizes_that_work(self) -> dict[str, str]:
+        from onnx_rewrite.passes.lint.solving import sizes_that_work
+
+        declared = Reader(self.model).input_types
+        return sizes_that_work(self.faults, declared, lambda: self._reader(self._new_model()))
+
+    @cached_property
+    def bounds(self) -> Bounds:
+        from onnx_rewrite.passes.lint.bounds import Bounds
+
+        return Bounds(self.survey, self.settings.input_ranges)

@@ -1,0 +1,150 @@
+"""What the target refuses. All of it is read from `lower`'s own plan."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from onnx_rewrite.passes.lint.findings import Remark, Where, check
+from onnx_rewrite.passes.lint.subject import Subject
+
+if TYPE_CHECKING:
+    from onnx_rewrite.passes.lint.verdicts import Verdict, Verdicts
+
+
+def _verdicts(subject: Subject, kind: str) -> Iterator[tuple[Verdicts, Verdict]]:
+    """After a fault no shape is known, so what the plan says there is of no use."""
+    if not subject.requests:
+        return
+    spoilt = {subject.survey.producers[term].where for term in subject.faults.spoilt}
+    for verdicts in subject.verdicts:
+        for verdict in verdicts.all:
+            if _kind(verdicts, verdict) == kind and (verdict.fate == "rewritten" or verdict.where not in spoilt):
+                yield verdicts, verdict
+
+
+def _kind(verdicts: Verdicts, verdict: Verdict) -> str:
+    if verdict.fate == "blocked":
+        return "blocked"
+    if verdict.is_foreign or not verdict.refused:
+        return "foreign" if verdict.is_foreign else "own"
+    if ", which overflows " in verdict.refused:
+        return "overflow"  # a check of numbers reports it
+    if verdicts.target.falls_back and "wrongly" not in verdict.refused:
+        return "falls back"
+    return "in doubt" if verdict.fate == "kept" else "refused"
+
+
+def remark(verdict: Verdict, message: str) -> Remark:
+    fixable = verdict.fate == "rewritten"
+    advice = verdict.how if fixable else f"no route: {verdict.how}"
+    return Remark(verdict.where, message, advice, fixable, "warning" if verdict.fate == "kept" else None)
+
+
+@check("T001", "error")
+def refused_node(subject: Subject) -> Iterator[Remark]:
+    """The target refuses a node, and there is a route to nodes that it takes.
+
+    The target lacks the op, or this form of it: a rank, a dtype, an attribute's value. The finding names the ops that
+    the node becomes and the rules that do it, with their error bound or domain if they have one.
+
+    `--fix` rewrites it. `onnx-rewrite rules explain NAME` prints a rule's formula.
+    """
+    for verdicts, verdict in _verdicts(subject, "refused"):
+        yield remark(verdict, f"{verdicts.target.name} refuses {verdict.refused}")
+
+
+@check("T002", "error")
+def blocked_node(subject: Subject) -> Iterator[Remark]:
+    """The target refuses a node, and no rule leads to nodes that it takes.
+
+    The finding says why each rule stepped aside, and names a flag where one would open a route. While a node is
+    blocked, `lower` and `--fix` write nothing.
+
+    Use that flag, write a rule and pass it with `--rules`, or leave the node to the host with `onnx-rewrite split`.
+    """
+    for verdicts, verdict in _verdicts(subject, "blocked"):
+        found = remark(verdict, f"{verdicts.target.name} refuses {verdict.refused}")
+        yield found._replace(help=". ".join([found.help, *(hint.rstrip(".") for hint in verdicts.hints)]))
+
+
+@check("T003", "warning")
+def cpu_fallback(subject: Subject) -> Iterator[Remark]:
+    """The target would hand a node to the CPU.
+
+    The model still runs, but is cut in pieces there, and each cut copies tensors off the accelerator and back.
+
+    `--fix` rewrites the nodes that have a route, and keeps the others.
+    """
+    for verdicts, verdict in _verdicts(subject, "falls back"):
+        yield remark(verdict, f"{verdicts.target.name} leaves {verdict.refused} to the CPU")
+
+
+@check("T004", "warning")
+def non_standard_op(subject: Subject) -> Iterator[Remark]:
+    """An op is outside the ONNX standard, and no target says that it is accepted.
+
+    Only the runtime that defines it can load the model.
+
+    `--fix` rewrites it where there is a rule. If the op is meant to stay, `allow` it in a target file.
+    """
+    for _, verdict in _verdicts(subject, "foreign"):
+        yield remark(verdict, f"{verdict.where.op} is not in the ONNX standard, or not in this opset")
+
+
+@check("T005", "error")
+def refused_version(subject: Subject) -> Iterator[Remark]:
+    """The model's opset or IR version is not one that the target reads, or not the one asked for.
+
+    `--fix` converts the model, up or down.
+    """
+    opset, ir_version = subject.model.opset, subject.stored.proto.ir_version
+    for verdicts in subject.verdicts:
+        target, plan = verdicts.target, verdicts.plan
+        low, high = target.min_opset or 1, target.max_opset or opset
+        if plan.request.opset not in (None, opset) or not low <= opset <= high:
+            wanted = f"at least {low}" if opset < low else f"at most {high}"
+            wanted = f"{plan.opset} is asked for" if plan.request.opset else f"{target.name} reads {wanted}"
+            yield Remark(Where(), f"the opset is {opset}, and {wanted}", f"becomes {plan.opset}", not plan.blockers)
+        if ir_version > (newest := target.max_ir_version or ir_version):
+            message = f"the IR version is {ir_version}, and {target.name} reads at most {newest}"
+            yield Remark(Where(), message, f"becomes {plan.work.model.ir_version}", not plan.blockers)
+
+
+@check("T006", "warning")
+def own_rule_matches(subject: Subject) -> Iterator[Remark]:
+    """One of your own `rewrites` rules matches.
+
+    Such a rule runs on every `lower` that is given it, so the model is not yet as `lower` would leave it.
+
+    `--fix` applies it.
+    """
+    for _, verdict in _verdicts(subject, "own"):
+        yield remark(verdict, f"a rule of yours matches at this {verdict.where.op}")
+
+
+@check("T007", "warning")
+def doubtful_node(subject: Subject) -> Iterator[Remark]:
+    """The target may refuse a node or get it wrong, and there is no route around it.
+
+    The target's file marks this form as one that fails only at times, or as one that runs and is wrong. `lower`
+    keeps the node.
+
+    Compare the results on the target itself with `onnx-rewrite verify --backend`.
+    """
+    for verdicts, verdict in _verdicts(subject, "in doubt"):
+        yield remark(verdict, f"{verdicts.target.name} is in doubt for {verdict.refused}")
+
+
+@check("T008", "warning", on_request=True)
+def support_unknown(subject: Subject) -> Iterator[Remark]:
+    """It is not known whether the target takes an op.
+
+    The vendor's documents neither list it nor rule it out. `lower` keeps such a node, and avoids making one.
+
+    Try it on the toolchain, and `--deny` the op if it fails.
+    """
+    for target in (request.target for request in subject.requests):
+        for visit in subject.survey.visits:
+            if target.is_unknown(visit.op):
+                yield Remark(visit.where, f"it is not known whether {target.name} takes {visit.op}")
