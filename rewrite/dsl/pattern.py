@@ -56,3 +56,7 @@ class Pattern:
             raise Mistake(f"the pattern does not use its variable {unused[0]}")
         #: A model can match only if it has one op of each of these sets.
         self.needs = {spellings(call.op) for call in self.calls}
+        family = FAMILIES.get(root.call.op, frozenset())
+        feeding = {term.call.op for term in root.call.inputs if term is not None and term.call is not None}
+        #: A root can match only if one op of each of these sets computes an input of it.
+        self.root_needs = {spellings(op) | family for op in feeding - family}

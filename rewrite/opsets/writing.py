@@ -167,6 +167,13 @@ def no_broadcasting(form: Form) -> None:
     require(len(shapes) == 1 and None not in shapes, f"{form.op} with broadcasting")
 
 
+@before(11, "Clip")
+def ordered_bounds(form: Form) -> None:
+    low, high = form.input(1), form.input(2)
+    if low is not None and high is not None and low.constant and high.constant:
+        require(not (low.value > high.value).any(), "Clip with its minimum above its maximum")
+
+
 @before(11, "Gemm")
 def bias_required(form: Form) -> None:
     if form.input(2) is None:

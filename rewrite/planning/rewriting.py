@@ -45,6 +45,7 @@ class Rewriting(Sweep):
             if self.is_possible(rule) and not (rule.error and self.planner.exact):
                 for op in spellings(rule.pattern.root_call.op):
                     self.index.setdefault(op, []).append(rule)
+        self._narrowed: dict[tuple[str, frozenset[str]], list[Rewrite]] = {}
         self._nodes: dict[Call, Node] = {}
         self._readers: dict[Graph, dict[str, int]] = {}
 
@@ -69,13 +70,20 @@ class Rewriting(Sweep):
         if call is None or isinstance(call, Unreadable):
             return node
         self._nodes[call] = node
-        if rules := self.index.get(call.op):
+        if call.op in self.index and (rules := self.rules_at(call)):
             read = [term for term, is_read in zip(terms, place.scope.wanted(node)) if is_read]
             for rule in rules if len(read) == 1 else ():
                 if self.fires(rule, node, terms, read[0], place):
                     _forget(node, place)
                     return None
         return node
+
+    def rules_at(self, root: Call) -> list[Rewrite]:
+        feeding = frozenset([term.call.op for term in root.inputs if term is not None and term.call is not None])
+        if (rules := self._narrowed.get((root.op, feeding))) is None:
+            rules = [rule for rule in self.index[root.op] if all(need & feeding for need in rule.pattern.root_needs)]
+            self._narrowed[root.op, feeding] = rules
+        return rules
 
     def fires(self, rule: Rewrite, node: Node, terms: Sequence[Term], root: Term, place: Place) -> bool:
         for match in self._matches(rule, root):
@@ -179,6 +187,9 @@ class Explaining(Rewriting):
 
     def is_possible(self, rule: Rewrite) -> bool:
         return True
+
+    def rules_at(self, root: Call) -> list[Rewrite]:
+        return self.index[root.op]
 
     def fires(self, rule: Rewrite, node: Node, terms: Sequence[Term], root: Term, place: Place) -> bool:
         self.matcher = Matcher(explains=True)

@@ -62,3 +62,5 @@ class NoRoute(Exception):
         self.opsets.update(*(why.opsets for why in deeper))
         #: The steps under way that it ran into. Without them there might be a route.
         self.cycles: frozenset[Hashable] = cycles.union(*(why.cycles for why in deeper))
+        #: How many steps were under way.
+        self.depth = 0

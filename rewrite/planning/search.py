@@ -21,7 +21,7 @@ from onnx_rewrite.errors import RuleError
 from onnx_rewrite.ir import attributes
 from onnx_rewrite.ir.types import FLOAT64, INT64, Type, is_float
 from onnx_rewrite.opsets.form import Form, NeedsOpset
-from onnx_rewrite.opsets.schemas import OLDEST_WRITTEN, PINNED_OPSET
+from onnx_rewrite.opsets.schemas import OLDEST_WRITTEN, PINNED_OPSET, QUANTIZERS
 from onnx_rewrite.opsets.writing import write
 from onnx_rewrite.planning.cost import Cost, computes_in_16_bits, overflows, running_time
 from onnx_rewrite.planning.route import NoRoute, Route, is_literal
@@ -32,6 +32,7 @@ MOST_DEPTH = 14
 MOST_SEARCHES = 3000
 #: A route that is known is followed again for each call that takes it.
 MOST_STEPS = 30_000
+_TOO_DEEP, _TOO_LONG = object(), object()
 #: Old opsets have these under another name, which the target may list.
 _OLD_NAMES = {"Resize": "Upsample", "ScatterElements": "Scatter"}
 #: Ways to give a value a second name, for a graph output that would otherwise be no node's own.
@@ -56,7 +57,8 @@ class _Candidate(NamedTuple):
     unbridged: int
 
     def rank(self, cost: Cost) -> tuple[object, ...]:
-        return self.unbridged, cost.error > 0, self.rule.is_built_in, cost
+        dequantizes = self.rule.is_built_in and not self.rule.keeps_op and self.rule.ops[0] in QUANTIZERS
+        return self.unbridged, cost.error > 0, self.rule.is_built_in, dequantizes, cost
 
 
 class Planner:
@@ -76,7 +78,12 @@ class Planner:
         self.exact, self.bridging = exact, bridging
         self._outcomes: Memo[Decomposition | NoRoute] = Memo()
         self._under_way: set[Hashable] = set()
+        #: Steps that have failed: what ran into one of them fails still. And the steps that something has run into.
+        self._dead_ends: set[Hashable] = set()
+        self._run_into: set[Hashable] = set()
         self._searches = self._steps = 0
+        #: Set while a doubtful node is at hand, which only a route without doubts or conditions would beat.
+        self._flawless = False
 
     def route(self, terms: Iterable[Term | None], away_from: Call | None = None) -> Route:
         """The best route for terms that are not yet in the graph, with one call taken as refused. Raises NoRoute."""
@@ -85,6 +92,7 @@ class Planner:
             return self._search(call, StepAside(call.op)) if call is away_from else self._place(call)
 
         self._searches = self._steps = 0
+        self._dead_ends.clear()
         try:
             return self._cover(terms, 0, place)
         except StepAside as reason:
@@ -195,24 +203,32 @@ class Planner:
                 if call.outputs[0].label is not None and self._tolerates(call):
                     return self._direct(call, write(call, self.opset))
                 raise
-        if direct.cost.missing_kernels or self.target.is_unknown(call.op):
-            with suppress(NoRoute):
-                other = self._search(call, StepAside(call.op))
-                return other if other.cost[:-1] < direct.cost[:-1] else direct
-        return direct
+        if not direct.cost.missing_kernels and not self.target.is_unknown(call.op):
+            return direct
+        if self._flawless:
+            return self._search(call, StepAside(call.op))
+        self._flawless = True
+        try:
+            return self._search(call, StepAside(call.op))
+        except NoRoute:
+            return direct
+        finally:
+            self._flawless = False
 
     def _tolerates(self, call: Call) -> bool:
         """A non-standard node of an inlined body is no worse off than it was."""
         return not isinstance(call, Unreadable) and self.target.tolerates(call.op, self.opset)
 
     def _search(self, call: Call, refusal: StepAside) -> Route:
-        key = call.op, attributes.key(call.attributes), signature(call.inputs), len(call.outputs), call.wanted
+        form = call.op, attributes.key(call.attributes), signature(call.inputs), len(call.outputs), call.wanted
+        key = form, self._flawless
         known = self._outcomes.get(key, call.inputs)
-        if isinstance(known, NoRoute) and known.cycles <= self._under_way:
+        if isinstance(known, NoRoute) and self._still_stands(known):
             raise known.with_traceback(None)
         self._steps += 1
         if self._searches > MOST_SEARCHES or self._steps > MOST_STEPS or len(self._under_way) >= MOST_DEPTH:
-            raise NoRoute(f"{refusal} (the search stopped at its limit)", cycles=frozenset([object()]))
+            limit = _TOO_DEEP if len(self._under_way) >= MOST_DEPTH else _TOO_LONG
+            raise NoRoute(f"{refusal} (the search stopped at its limit)", cycles=frozenset([limit]))
         if isinstance(known, Decomposition):
             with suppress(NoRoute):
                 return self._best(call, refusal, [known])[1]
@@ -220,17 +236,24 @@ class Planner:
             raise NoRoute(f"{call.op} on a dynamic shape")
         if self._under_way and not self.bridging and self._needs_stand_ins(call):
             raise NoRoute(str(refusal))  # whatever reads or makes that value is refused too
+        if self._under_way and self.opset < OLDEST_WRITTEN:
+            raise NoRoute(str(refusal), opset=OLDEST_WRITTEN)
         self._searches += 1
         store = self._outcomes.watch(key, call.inputs)
         try:
             rule, route = self._best(call, refusal, self.rules_for(call))
         except NoRoute as failure:
+            failure.depth = len(self._under_way)
             if not self._under_way:  # it had the whole search to itself, so its equals would fare no better
                 failure.cycles = frozenset()
             store(failure)
             raise
         store(rule)
         return route
+
+    def _still_stands(self, failure: NoRoute) -> bool:
+        gone = failure.cycles - self._under_way - self._dead_ends
+        return not gone or (gone == {_TOO_DEEP} and len(self._under_way) >= failure.depth)
 
     def _best(self, call: Call, refusal: StepAside, rules: Sequence[Decomposition]) -> tuple[Decomposition, Route]:
         # A rule is not entered again for operands of the same kind: that way lie only cycles.
@@ -243,6 +266,7 @@ class Planner:
         candidates = []
         for rule in rules:
             if (rule, kind) in self._under_way:
+                self._run_into.add((rule, kind))
                 attempts.append((rule, NoRoute("", cycles=frozenset([(rule, kind)]))))
                 continue
             try:
@@ -260,11 +284,15 @@ class Planner:
                 route = Route({call: results}, {rule: None}, self._declared(rule, call))
                 route.absorb(rest := self._cover(results, since, self._place))
                 route.needs = rest.needs
+                if (rule, kind) in self._run_into:
+                    self._dead_ends.clear()
                 if candidate.rank(route.cost) < to_beat:
                     best, to_beat = (rule, route), candidate.rank(route.cost)
             except (StepAside, NoRoute) as reason:
                 attempts.append((rule, reason if isinstance(reason, NoRoute) else str(reason)))
+                self._dead_ends.add((rule, kind))
             finally:
+                self._run_into.discard((rule, kind))
                 self._under_way.remove((rule, kind))
         if best is None:
             failure = NoRoute(str(refusal), attempts, refusal.opset if isinstance(refusal, NeedsOpset) else None)
@@ -274,6 +302,7 @@ class Planner:
 
     def _candidate(self, rule: Decomposition, call: Call) -> _Candidate:
         require(not (self.exact and rule.error), "it is an approximation, and those were ruled out")
+        require(not (self._flawless and any(self._declared(rule, call))), "it is no surer than the op itself")
         if getattr(rule.function, "counts_in_float32", False):
             require(not computes_in_16_bits(self.target), "it needs float32 arithmetic, which the target lacks")
         since = next_serial()

@@ -26,7 +26,7 @@ def sites_of(plan: Plan, original: onnx.ModelProto) -> Iterator[Site]:
         inputs = {name: edit.place.scope[name] for name in _free(edit)}
         computed = {name: term for name, term in inputs.items() if not term.constant}
         is_tappable = not edit.place.path and tappable.issuperset(computed)
-        # Made-up inputs would contradict the sizes that the route relied on, or a value from further back that it reads.
+        # Made-up inputs would contradict the sizes that the route relied on, or an earlier value that it reads.
         is_free = computed.keys() <= set(_free_in(edit.before)) and all(t.sizes is None for t in computed.values())
         if not is_tappable and not is_free:
             continue

@@ -40,13 +40,14 @@ def test_simplify_neither_merges_random_ops_nor_folds_quantised_weights():
 def test_simplify_does_not_reach_into_a_function_that_stays_a_call():
     text = (
         XY
-        + '{ a = local.F(x) t = Tanh(x) y = Add(a, t) } <domain: "local", opset_import: ["": 18]> F (p) => (q) { t = Tanh(p) q = Neg(t) }'
+        + "{ a = local.F(x) t = Tanh(x) y = Add(a, t) }"
+        + '<domain: "local", opset_import: ["": 18]> F (p) => (q) { t = Tanh(p) q = Neg(t) }'
     )
     assert ops(lowered(parse(text, domains=["local"]), passes=["simplify"])) == ["F", "Tanh", "Add"]
 
 
-LAYER_NORM = """u = ReduceMean(x, last) d = Sub(x, u) q = Pow(d, two) r = ReduceMean(q, last) e = Add(r, eps) s = Sqrt(e)
-    z = Div(d, s) t = Mul(row, z) y = Add(t, row)"""
+LAYER_NORM = """u = ReduceMean(x, last) d = Sub(x, u) q = Pow(d, two) r = ReduceMean(q, last) e = Add(r, eps)
+    s = Sqrt(e) z = Div(d, s) t = Mul(row, z) y = Add(t, row)"""
 
 
 @pytest.mark.parametrize(
@@ -61,7 +62,8 @@ LAYER_NORM = """u = ReduceMean(x, last) d = Sub(x, u) q = Pow(d, two) r = Reduce
         ("c = Conv<pads = [1, 1]>(x, w) k = Mul(c, column) y = Add(k, c)", ["Conv", "Mul", "Add"]),
         (LAYER_NORM, ["LayerNormalization"]),
         (
-            "q = Mul(x, x) r = ReduceMean(q, last) e = Add(eps, r) s = Sqrt(e) i = Reciprocal(s) z = Mul(x, i) y = Mul(z, row)",
+            "q = Mul(x, x) r = ReduceMean(q, last) e = Add(eps, r) s = Sqrt(e) i = Reciprocal(s) "
+            "z = Mul(x, i) y = Mul(z, row)",
             ["RMSNormalization"],
         ),
         ("h = HardSigmoid<alpha = 0.16666667>(x) y = Mul(h, x)", ["HardSwish"]),

@@ -64,7 +64,8 @@ def test_a_size_that_a_loop_changes_is_not_taken_for_fixed():
 @pytest.mark.parametrize("deny", [["Dropout"], ["Dropout", "Identity"]])
 def test_outputs_keep_their_names_when_their_node_vanishes(deny):
     model = parse(
-        "(float[3] x) => (float[3] a, float[3] b, float[3] c) { t = Relu(x) a = Dropout(t) b = Dropout(t) c = Dropout(x) }"
+        "(float[3] x) => (float[3] a, float[3] b, float[3] c) "
+        "{ t = Relu(x) a = Dropout(t) b = Dropout(t) c = Dropout(x) }"
     )
     result = lowered(model, deny=deny)
     assert result.graph.output == model.graph.output
