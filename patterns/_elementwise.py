@@ -18,6 +18,7 @@ from onnx_rewrite.patterns._precision import cast, is_half
 from onnx_rewrite.patterns._shapes import same_shape
 
 FINITE = Domain("its inputs are finite", lambda *xs: _everywhere(np.isfinite, xs))
+NO_NAN = Domain("its inputs are not NaN", lambda *xs: _everywhere(lambda x: x == x, xs))
 
 
 def within(bound: float) -> Domain:

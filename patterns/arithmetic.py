@@ -28,6 +28,12 @@ def _is_normal(x: Array, dtype: DType) -> Any:
     return (size == 0) | ~np.isfinite(size) | ((size >= least) & (size <= 1 / least))
 
 
+_HAS_RECIPROCAL = Domain(
+    "the reciprocal of its second input neither overflows nor underflows",
+    lambda a, b: not is_float(b.dtype) or _is_normal(b, b.dtype),
+)
+
+
 @decomposes("Neg")
 def neg(x: Term) -> Term:
     """-1 · x"""
@@ -81,6 +87,13 @@ def mul_by_div(a: Term, b: Term) -> Term:
     return a / (1 / b)
 
 
+@decomposes("Mul", domain=_HAS_RECIPROCAL)
+def mul_by_reciprocal(a: Term, b: Term) -> Term:
+    """a / reciprocal(b)"""
+    require(not a.constant and not b.constant, "a factor is constant")
+    return a / op.Reciprocal(b)
+
+
 @decomposes("Div")
 def div_by_constant(a: Term, b: Term) -> Term:
     """a · (1 / b), for a constant b"""
@@ -96,13 +109,7 @@ def div_of_one(a: Term, b: Term) -> Term:
     return stretched(op.Reciprocal(b), a)
 
 
-@decomposes(
-    "Div",
-    domain=Domain(
-        "the divisor's reciprocal neither overflows nor underflows",
-        lambda a, b: not is_float(b.dtype) or _is_normal(b, b.dtype),
-    ),
-)
+@decomposes("Div", domain=_HAS_RECIPROCAL)
 def div_by_reciprocal(a: Term, b: Term) -> Term:
     """a · reciprocal(b)"""
     return a * op.Reciprocal(b)

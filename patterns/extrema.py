@@ -13,7 +13,7 @@ from onnx_rewrite import decomposes, op, require
 from onnx_rewrite.dsl.rule import reforms
 from onnx_rewrite.dsl.term import Term, constant
 from onnx_rewrite.ir.types import is_float, is_integer
-from onnx_rewrite.patterns._elementwise import always, for_floats, limits, nan_in, the_number, within
+from onnx_rewrite.patterns._elementwise import NO_NAN, always, for_floats, limits, nan_in, the_number, within
 from onnx_rewrite.patterns._precision import is_half, widened
 from onnx_rewrite.patterns._shapes import is_static, reshape, same_shape
 
@@ -67,6 +67,15 @@ def max_with_zero(a: Term, b: Term) -> Term:
     return op.Relu(x)
 
 
+@decomposes("Max", domain=NO_NAN)
+def max_by_reduce(a: Term, b: Term) -> Term:
+    """The maximum down the columns of a matrix whose two rows are a and b"""
+    for_floats(a)
+    require(same_shape(a.shape, b.shape), "its inputs must have one shape")
+    rows = op.Concat(*(reshape(x, [1, math.prod(x.shape)]) for x in (a, b)), axis=0)
+    return reshape(op.ReduceMax(rows, [0]), a.shape)
+
+
 @decomposes("Max", error=1e-5)
 def bound_by_relu(a: Term, b: Term) -> Term:
     """relu(a - b) + b, for a small constant b"""
@@ -112,6 +121,12 @@ def clip(x: Term, low: Term | None = None, high: Term | None = None) -> Term:
 def abs_by_max(x: Term) -> Term:
     """max(x, -x)"""
     return x if x.dtype.kind == "u" else op.Max(x, -x)
+
+
+@decomposes("Abs")
+def abs_by_leaky_relu(x: Term) -> Term:
+    """leaky_relu(x, -1)"""
+    return op.LeakyRelu(x, alpha=-1)
 
 
 @decomposes("Abs")

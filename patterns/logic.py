@@ -10,7 +10,7 @@ import numpy as np
 from onnx_rewrite import decomposes, op, require
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.ir.types import BOOL, FLOAT32, FLOAT64, INT64, is_float, is_integer
-from onnx_rewrite.patterns._elementwise import FINITE, always, filled, for_floats, limits, nan_in, width
+from onnx_rewrite.patterns._elementwise import FINITE, NO_NAN, always, filled, for_floats, limits, nan_in, width
 from onnx_rewrite.patterns._precision import cast
 
 
@@ -64,6 +64,13 @@ def less_or_equal(a: Term, b: Term) -> Term:
     return (a < b) | (a == b) if is_float(a.dtype) else ~(b < a)
 
 
+@decomposes("LessOrEqual", domain=NO_NAN)
+def less_or_equal_by_less(a: Term, b: Term) -> Term:
+    """not (b < a)"""
+    for_floats(a)
+    return ~(b < a)
+
+
 @decomposes("GreaterOrEqual")
 def greater_or_equal(a: Term, b: Term) -> Term:
     """b ≤ a"""
@@ -81,6 +88,14 @@ def equal_by_sub(a: Term, b: Term) -> Term:
     """a - b is 0"""
     is_safe = not is_float(a.dtype) or always(a, np.isfinite) or always(b, np.isfinite)
     require(is_safe, "of two floats, one must be a finite constant")
+    return ~cast(a - b, BOOL)
+
+
+@decomposes("Equal", domain=FINITE)
+def equal_of_finite(a: Term, b: Term) -> Term:
+    """a - b is 0"""
+    for_floats(a)
+    require(not a.constant and not b.constant, "one input is constant")
     return ~cast(a - b, BOOL)
 
 

@@ -30,10 +30,15 @@ def _per_channel(x: Term, vector: Term) -> Term:
     return along(cast(vector, x.dtype), min(1, x.rank - 1), x.rank)
 
 
+def _mean_square(x: Term, axes: list[int]) -> Term:
+    """With Pow, as exporters spell it, so that runtimes and converters know the whole for a normalisation."""
+    return op.ReduceMean(x**2, axes)
+
+
 def _moments(x: Term, axes: list[int]) -> tuple[Term, Term, Term]:
     """The mean, x less the mean, and the variance."""
     centred = x - (mean := op.ReduceMean(x, axes))
-    return mean, centred, op.ReduceMean(centred * centred, axes)
+    return mean, centred, _mean_square(centred, axes)
 
 
 def _standardized(x: Term, axes: list[int], epsilon: float) -> Term:
@@ -46,7 +51,7 @@ def _over_rms_scaled(x: Term, axes: list[int], epsilon: float) -> Term:
     require(epsilon >= 0, "its epsilon is negative")
     largest = magnitude(x, axes, least=math.sqrt(epsilon))
     unit, floor = x / largest, math.sqrt(epsilon) / largest
-    return unit / op.Sqrt(op.ReduceMean(unit * unit, axes) + floor * floor)
+    return unit / op.Sqrt(_mean_square(unit, axes) + floor * floor)
 
 
 def _standardized_scaled(x: Term, axes: list[int], epsilon: float) -> Term:
@@ -113,7 +118,7 @@ def layer_norm_scaled(
 def rms_norm(x: Term, scale: Term, *, axis: int, epsilon: float, stash_type: int) -> Term:
     """x / sqrt(mean(x²) + ε) · scale, over the axes from `axis` on"""
     wide = beyond_half(x)
-    return cast(wide / op.Sqrt(op.ReduceMean(wide * wide, _from_axis(x, axis)) + epsilon), scale.dtype) * scale
+    return cast(wide / op.Sqrt(_mean_square(wide, _from_axis(x, axis)) + epsilon), scale.dtype) * scale
 
 
 @decomposes("RMSNormalization")

@@ -7,7 +7,7 @@ import numpy as np
 from onnx_rewrite import decomposes, op
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.ir.types import FLOAT64, INT64
-from onnx_rewrite.patterns._elementwise import limits
+from onnx_rewrite.patterns._elementwise import FINITE, limits
 from onnx_rewrite.patterns._precision import cast
 
 
@@ -17,12 +17,22 @@ def ceil(x: Term) -> Term:
     return -op.Floor(-x)
 
 
+def _even_nearby(x: Term) -> Term:
+    return op.Floor(x * 0.5 + 0.25) * 2
+
+
 @decomposes("Round")
 def round_half_even(x: Term) -> Term:
     """An even number near x, moved by 1 where x is more than a half away"""
-    even = op.Floor(x * 0.5 + 0.25) * 2
-    rest = x - even
+    rest = x - (even := _even_nearby(x))
     return even + cast(rest > 0.5, x.dtype) - cast(rest < -0.5, x.dtype)
+
+
+@decomposes("Round", domain=FINITE)
+def round_by_floor(x: Term) -> Term:
+    """The same with floor(1/2 - relu(r)) for -[r > 1/2], for targets that cannot compare"""
+    even = _even_nearby(x)
+    return even - op.Floor(0.5 - op.Relu(x - even)) + op.Floor(0.5 - op.Relu(even - x))
 
 
 @decomposes("Floor")

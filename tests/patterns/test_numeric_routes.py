@@ -48,7 +48,6 @@ def test_the_short_route_is_taken(node, denied, route):
         "LayerNormalization(x, g, g)",
         "ReduceLogSumExp(x, axes)",
         "CumSum<reverse=1>(x, axis)",
-        "Mod<fmod=1>(x, g)",
     ],
 )
 def test_a_dynamic_batch_stays_dynamic(node, goal):

@@ -49,7 +49,8 @@ def _owned(value: Any) -> Any:
 @contextmanager
 def _guarded(step: str) -> Iterator[None]:
     try:
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
+            warnings.simplefilter("ignore")
             yield
     except Exception as error:
         reason = printable(" ".join(str(error).split())[:300] or type(error).__name__)
