@@ -49,7 +49,7 @@ def casts_through_integers(x: Term, first: int, second: int) -> Term:
     middle, last = dtype_of(first), dtype_of(second)
     require(middle.kind in "iu" and x.dtype.kind in "iuf" and last.kind in "biuf", "it does not pass through integers")
     is_whole = x.dtype.kind != "f" or _is_made_of(x, _KEEP_WHOLE, "biu", lambda value: value == np.floor(value))
-    return cast(x if is_whole or last.kind in "iu" else op.Sign(x) * op.Floor(op.Abs(x)), last)
+    return cast(x if is_whole or last.kind in "iu" else op.Floor(op.Relu(x)) - op.Floor(op.Relu(-x)), last)
 
 
 @rewrites(lambda x, to: op.Cast(op.Cast(x, to=bool), to=to))
@@ -59,6 +59,16 @@ def casts_through_bool(x: Term, to: int) -> Term:
     if _is_made_of(x, _KEEP_BITS, "b", lambda value: (value == 0) | (value == 1)):
         return cast(x, dtype_of(to))
     require(x.dtype.kind == "i" or _is_made_of(x, _KEEP_WHOLE, "biu", np.isfinite), "it may be NaN")
+    return cast(op.Abs(op.Sign(x)), dtype_of(to))
+
+
+_NO_NAN = Domain("no NaN is cast to bool", lambda x, **_: (x == x).all())
+
+
+@rewrites(lambda x, to: op.Cast(op.Cast(x, to=bool), to=to), domain=_NO_NAN)
+def floats_through_bool(x: Term, to: int) -> Term:
+    """|sign(x)|"""
+    require(x.dtype.kind == "f" and dtype_of(to).kind in "iuf", "it does not pass from floats to numbers")
     return cast(op.Abs(op.Sign(x)), dtype_of(to))
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from onnx_rewrite.dsl.rule import Rule
 from onnx_rewrite.dsl.term import Call
+from onnx_rewrite.ir.sizes import Size
 from onnx_rewrite.ir.types import Type
 from onnx_rewrite.targets import Target
 
@@ -50,7 +51,20 @@ def computes_in_16_bits(target: Target) -> bool:
 
 def _elements(type_: Type, start: int = 0, end: int | None = None) -> int:
     dims = (_TYPICAL_SIZE,) * 2 if type_.shape is None else type_.shape[start:end]
-    return math.prod(size if isinstance(size, int) else _TYPICAL_SIZE for size in dims)
+    return math.prod(map(_typical, dims))
+
+
+def _typical(size: Size) -> int:
+    if isinstance(size, int):
+        return size
+    return max(sum(factor * _TYPICAL_SIZE ** len(atoms) for atoms, factor in size.terms.items()), 1)
+
+
+def _time_per_element(call: Call) -> int:
+    exponent = call.inputs[1] if call.op == "Pow" else None
+    if exponent is not None and exponent.constant and exponent.type.count == 1 and exponent.value.item() == 2:
+        return 1  # runtimes multiply
+    return _PER_ELEMENT.get(call.op, 1)
 
 
 def running_time(call: Call) -> float:
@@ -64,7 +78,7 @@ def running_time(call: Call) -> float:
         work += made * _elements(inputs[1], 1) / (_PRODUCT_SPEED if call.attributes["group"] == 1 else 2)
     elif "kernel_shape" in call.attributes:
         work += made * math.prod(call.attributes["kernel_shape"]) / 2
-    time, body = _OVERHEAD + work * _PER_ELEMENT.get(call.op, 1), call.home
+    time, body = _OVERHEAD + work * _time_per_element(call), call.home
     while body is not None:
         time, body = time * (_TYPICAL_SIZE if body.parameters else 1), body.parent
     return time

@@ -21,7 +21,7 @@ from onnx_rewrite.errors import RuleError
 from onnx_rewrite.ir import attributes
 from onnx_rewrite.ir.types import FLOAT64, INT64, Type, is_float
 from onnx_rewrite.opsets.form import Form, NeedsOpset
-from onnx_rewrite.opsets.schemas import OLDEST_WRITTEN, PINNED_OPSET, QUANTIZERS
+from onnx_rewrite.opsets.schemas import OLDEST_WRITTEN, PINNED_OPSET, QUANTIZERS, schema_of
 from onnx_rewrite.opsets.writing import write
 from onnx_rewrite.planning.cost import Cost, computes_in_16_bits, overflows, running_time
 from onnx_rewrite.planning.route import NoRoute, Route, is_literal
@@ -165,7 +165,8 @@ class Planner:
 
     def _lists_some_form(self, name: str) -> bool:
         old_name = _OLD_NAMES.get(name, name) if self.opset < 11 else name
-        return self.target.lists(name, PINNED_OPSET) or self.target.lists(old_name, self.opset) or "::" in name
+        listed = self.target.lists(name, PINNED_OPSET) or self.target.lists(old_name, self.opset)
+        return "::" in name or (listed and schema_of(old_name, max(self.opset, OLDEST_WRITTEN)) is not None)
 
     def _cover(self, terms: Iterable[Term | None], since: int, place: Callable[[Call], Route]) -> Route:
         """Work back from the terms, so that what a route turns out not to read costs nothing."""

@@ -7,6 +7,7 @@ import contextlib
 import itertools
 import re
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -72,7 +73,7 @@ def parse_text(data: bytes, form: str) -> onnx.ModelProto:
     if max(itertools.accumulate(1 if b in "({[" else -1 for b in brackets if b), default=0) > _MAX_BRACKETS:
         raise ModelError(TOO_DEEP)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with _quietly():
             serializer = onnx.serialization.registry.get(form)
             return serializer.deserialize_proto(data.decode(_encoding(data)), onnx.ModelProto())
     except Exception as error:  # each parser has errors of its own
@@ -82,9 +83,17 @@ def parse_text(data: bytes, form: str) -> onnx.ModelProto:
         raise ModelError(f"it is not a model in the {form} format: {printable(reason)}") from None
 
 
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    """ONNX warns at each use of its text syntax that it is experimental."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
+
+
 def as_text(model: onnx.ModelProto, form: str) -> bytes:
     """The model in a text form. Raises ValueError where that form would change what it computes."""
-    with warnings.catch_warnings(action="ignore"):
+    with _quietly():
         text: bytes = onnx.serialization.registry.get(form).serialize_proto(model)
     with contextlib.suppress(ModelError):
         if form != "onnxtxt" or _meaning(parse_text(text, form)) == _meaning(model):
