@@ -129,7 +129,8 @@ def _compiled(original: CodeType, mutant: Mutant) -> CodeType:
     else:
         new = ast.Call(probe, [mutant.new], [])
     # Seeding the memo makes the copy hold the new expression in place of the old.
-    module = copy.deepcopy(_module(original.co_filename), {id(mutant.old): copy.deepcopy(new)})
+    holder = next(top for top in _module(original.co_filename).body if (top.end_lineno or 0) >= mutant.old.lineno)
+    module = ast.Module([copy.deepcopy(holder, {id(mutant.old): copy.deepcopy(new)})], [])
     waiting = [compile(ast.fix_missing_locations(module), original.co_filename, "exec")]
     while (code := waiting.pop()).co_firstlineno != original.co_firstlineno or code.co_name != original.co_name:
         waiting += [constant for constant in code.co_consts if isinstance(constant, CodeType)]

@@ -2,7 +2,7 @@
 
     python benchmarks/mutation.py [FILE.py] [-k TEXT] [--sample N] [--seed N] [--jobs N] [--deep]
 
-Each mutant is one small change to the function of one rule, tested as `rules check --no-prove` tests it. One that
+Each mutant is one small change to the function of one rule, tested as `rules check` tests it. One that
 passes is compared with the unchanged rule on every example that was drawn. It is set apart as equivalent only if the
 changed expression ran and the mutant always gave the same model, or else the same bits. That is evidence, not proof,
 so the score is also given with "same bits" counted against the checker. A change that never ran is a survivor.
@@ -15,7 +15,9 @@ import functools
 import os
 import random
 from collections import Counter
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 from mutants import Mutant, Probe, mutants_of, planted
@@ -33,16 +35,23 @@ from onnx_rewrite.oracle.probes import bounded
 from onnx_rewrite.passes.catalogue import mentioning
 from onnx_rewrite.passes.check import in_processes, rules_of
 from onnx_rewrite.planning.single import apply_rule
+from onnx_rewrite.proofs import prove
 
-CAUGHT = ("counterexample", "untested", "crashed")
+CAUGHT = ("counterexample", "refuted", "untested", "crashed")
 EQUIVALENT = ("same model", "same bits")
 SURVIVED = ("within tolerance", "never ran")
-#: The unchanged rule does not pass, or the mutant cannot be planted.
+#: The unchanged rule fails in the same way, or the mutant cannot be planted.
 VOID = "void"
 
 
-def tested(rule: Rule, budget: Budget, seed: int) -> tuple[str | None, list[Trial]]:
-    """Why the rule fails its check, if it does, and the trials in which it fired."""
+class Outcome(NamedTuple):
+    failure: str | None = None
+    #: The counterexample, as a function that tries it on the rule as it is then.
+    again: Callable[[], Trial] | None = None
+    fired: Sequence[Trial] = ()
+
+
+def tested(rule: Rule, budget: Budget, seed: int) -> Outcome:
     trials: list[Trial] = []
 
     def recorded(subject: Subject, tape: bytes) -> Trial:
@@ -51,27 +60,32 @@ def tested(rule: Rule, budget: Budget, seed: int) -> tuple[str | None, list[Tria
 
     for subject, share in budgeted_subjects(rule, budget):
         tally = search(functools.partial(recorded, subject), subject, share, seed)
-        if tally.failures or tally.agreed < FEWEST:
-            return "counterexample" if tally.failures else "untested", []
-    return None, [trial for trial in trials if trial.outcome == "agrees"]
+        if tally.failures:
+            return Outcome("counterexample", functools.partial(attempt, rule, subject, tally.failures[0]))
+        if tally.agreed < FEWEST:
+            return Outcome("untested")
+    if prove(rule).status == "refuted":
+        return Outcome("refuted")
+    return Outcome(fired=[trial for trial in trials if trial.outcome == "agrees"])
 
 
 @functools.cache
 def passes(rule: Rule, budget: Budget, seed: int) -> bool:
-    return tested(rule, budget, seed)[0] is None
+    return tested(rule, budget, seed).failure is None
 
 
 def fate(rule: Rule, mutant: Mutant, budget: Budget, seed: int) -> str:
     probe = Probe()
-    if not passes(rule, budget, seed):
-        return VOID
     try:
         with planted(rule, mutant, probe):
-            failure, trials = tested(rule, budget, seed)
+            failure, again, trials = tested(rule, budget, seed)
     except LookupError:
         return VOID
-    if failure or not probe.reached:
-        return failure or "never ran"
+    if failure:
+        is_new = again().outcome != "differs" if again else passes(rule, budget, seed)
+        return failure if is_new else VOID
+    if not probe.reached:
+        return "never ran"
     found = "same model"
     for trial in trials:
         assert trial.example is not None and trial.rewritten is not None

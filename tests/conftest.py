@@ -2,9 +2,7 @@ import pytest
 
 
 def pytest_addoption(parser):
-    parser.addoption(
-        "--deep", action="store_true", help="check the built-in rules on six times as many examples, and prove them all"
-    )
+    parser.addoption("--deep", action="store_true", help="check the built-in rules on more examples, and prove them")
 
 
 @pytest.fixture

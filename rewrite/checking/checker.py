@@ -11,7 +11,7 @@ from onnx_rewrite.checking.patterns import Spellings
 from onnx_rewrite.checking.printing import counterexample
 from onnx_rewrite.checking.result import Result
 from onnx_rewrite.checking.search import Budget, Tally, search
-from onnx_rewrite.checking.shrinking import shrink
+from onnx_rewrite.checking.shrinking import shrink, single_elements
 from onnx_rewrite.checking.trial import Subject, Trial, Undrawable, attempt, try_on
 from onnx_rewrite.dsl.rule import Decomposition, Rewrite, Rule
 from onnx_rewrite.text import counted
@@ -88,8 +88,8 @@ def _smallest(rule: Rule, subject: Subject, tape: bytes) -> Trial:
             failing.append(trials[key])
         return trials[key].outcome == "differs"
 
-    shrink(tape, fails)
-    return failing[-1]
+    elements = (try_on(rule, subject, example) for example in single_elements(subject.draw(shrink(tape, fails))))
+    return next((trial for trial in elements if trial.outcome == "differs"), failing[-1])
 
 
 def _too_few(rule: Rule, subject: Subject, tally: Tally) -> Result:

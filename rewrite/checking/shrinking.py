@@ -5,7 +5,14 @@ Hypothesis's own shrinker would also delete and reorder bytes, which takes thous
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+
+from onnx import numpy_helper
+
+from onnx_rewrite.backends.protos import copied
+from onnx_rewrite.generators import Example
+from onnx_rewrite.generators.dimensions import LONG
+from onnx_rewrite.oracle.traits import ELEMENTWISE
 
 
 def shrink(tape: bytes, fails: Callable[[bytes], bool]) -> bytes:
@@ -18,3 +25,18 @@ def shrink(tape: bytes, fails: Callable[[bytes], bool]) -> bytes:
                     tape = simpler
                     break
     return tape
+
+
+def single_elements(example: Example) -> Iterator[Example]:
+    """An elementwise example on long tensors, one element at a time. No simpler tape holds the same values."""
+    graph = example.model.graph
+    arrays = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer} | example.feeds
+    long = {name: x for name, x in arrays.items() if x.shape[-1:] == (LONG,)}
+    for index in range(LONG if long and all(node.op_type in ELEMENTWISE for node in graph.node) else 0):
+        model, cut = copied(example.model), arrays | {name: x[..., [index]] for name, x in long.items()}
+        for tensor in model.graph.initializer:
+            tensor.CopyFrom(numpy_helper.from_array(cut[tensor.name], tensor.name))
+        for dim in (dim for value in model.graph.input for dim in value.type.tensor_type.shape.dim):
+            if dim.dim_value == LONG:
+                dim.dim_value = 1
+        yield Example(model, {name: cut[name] for name in example.feeds})

@@ -12,7 +12,7 @@ Shape = list[int]
 
 _SIZES = {1: 3, 2: 4, 3: 4, 4: 2, 5: 1}
 _RANKS = {0: 2, 1: 4, 2: 5, 3: 4, 4: 3, 5: 0.5}
-_LONG = 48
+LONG = 48
 
 
 class Dim(int):
@@ -49,7 +49,7 @@ class Dimensions(Tape):
                 return [Dim(size) for size in shape]
         rank = self.weighted({rank: _RANKS.get(rank, 1) for rank in range(min_rank, max_rank + 1)})
         shape = [self.dim(0 if empty else 1, 5 if rank < 4 else 3) for _ in range(max_rank)][:rank]
-        return [Dim(_LONG)] if self.is_long and min_rank <= 1 <= max_rank else shape
+        return [Dim(LONG)] if self.is_long and min_rank <= 1 <= max_rank else shape
 
     def broadcast_to(self, shape: Sequence[int]) -> Shape:
         """A shape that broadcasts to `shape`."""
@@ -66,7 +66,7 @@ class Dimensions(Tape):
             given = [*self._near, *[None] * count][:count]
             return [self._beside(whole) if shape is None else list(shape) for shape in given]
         shape = self.shape(min_rank, max_rank)
-        if shape == [_LONG]:
+        if shape == [LONG]:
             return [shape] * count
         first = self.pick(shape, self.broadcast_to(shape))
         parts = [first, *(self.broadcast_to(shape) for _ in range(count - 1))]
