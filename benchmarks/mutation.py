@@ -1,6 +1,6 @@
 """How many planted mistakes does `rules check` catch?
 
-    python benchmarks/mutation.py [FILE.py] [-k TEXT] [--sample N] [--seed N] [--jobs N] [--deep]
+    python benchmarks/mutation.py [FILE.py] [-k TEXT] [--sample N] [--minutes N] [--seed N] [--jobs N] [--deep]
 
 Each mutant is one small change to the function of one rule, tested as `rules check` tests it. One that
 passes is compared with the unchanged rule on every example that was drawn. It is set apart as equivalent only if the
@@ -14,6 +14,7 @@ import argparse
 import functools
 import os
 import random
+import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -119,6 +120,7 @@ def main() -> None:
     parser.add_argument("file", nargs="?", metavar="FILE.py", help="by default the built-in rules")
     parser.add_argument("-k", dest="text", default="", help="only rules with this in their name, or op")
     parser.add_argument("--sample", type=int, metavar="N", help="try only this many mutants, chosen at random")
+    parser.add_argument("--minutes", type=float, default=np.inf, help="end the sample after this long")
     parser.add_argument("--seed", type=int, default=0, metavar="N")
     parser.add_argument("--jobs", type=int, default=os.cpu_count() or 1, metavar="N")
     parser.add_argument("--deep", action="store_true")
@@ -127,16 +129,19 @@ def main() -> None:
     rules = rules_of(arguments.file)
     wanted = [rules.index(rule) for rule in mentioning(arguments.text, rules) if not getattr(rule, "refusal", None)]
     mutants = {(i, j): mutant for i in wanted for j, mutant in enumerate(mutants_of(rules[i]))}
-    chosen = sorted(random.Random(arguments.seed).sample(list(mutants), min(arguments.sample or 10**9, len(mutants))))
+    chosen = random.Random(arguments.seed).sample(list(mutants), len(mutants))[: arguments.sample]
+    deadline = time.monotonic() + 60 * arguments.minutes
     work = functools.partial(numbered_fate, arguments.file, DEEP if arguments.deep else QUICK, arguments.seed)
     fates: Counter[str] = Counter()
     for numbers, found in zip(chosen, in_processes(work, chosen, arguments.jobs)):
         fates[found or "crashed"] += 1
         if found in (*SURVIVED, "same bits"):
             print(f"{found}: {rules[numbers[0]].name}, {mutants[numbers]}", flush=True)
+        if time.monotonic() > deadline:
+            break
 
     caught, survived = (sum(fates[name] for name in names) for names in (CAUGHT, SURVIVED))
-    print(f"\n{len(chosen):,} of {len(mutants):,} mutants of {len(wanted):,} rules")
+    print(f"\n{fates.total():,} of {len(mutants):,} mutants of {len(wanted):,} rules")
     for title, names in (("caught", CAUGHT), ("equivalent", EQUIVALENT), ("survived", SURVIVED), ("left out", [VOID])):
         print(f"{title}: {', '.join(f'{fates[name]:,} {name}' for name in names)}")
     score, strict = (caught / max(caught + survived + extra, 1) for extra in (0, fates["same bits"]))
