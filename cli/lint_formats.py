@@ -35,9 +35,8 @@ def explained(word: str) -> str:
     for letter, (_, title) in FAMILIES.items():
         rows.append(f"| **{letter}** | **{title}** | | |")
         for check in checks_named(letter):
-            rows.append(
-                f"| {check.code} | {check.name} | {check.severity}{', on request' * check.on_request} | {check.summary} |"
-            )
+            severity = check.severity + ", on request" * check.on_request
+            rows.append(f"| {check.code} | {check.name} | {severity} | {check.summary} |")
     return "\n".join(rows)
 
 

@@ -168,4 +168,5 @@ def _grid(term: Term, name: str) -> Range:
         return Range()
     import ml_dtypes
 
-    return Range(ml_dtypes.iinfo(dtype).min, ml_dtypes.iinfo(dtype).max, f"the {dtype.name} of `{name}`")
+    ends = (np if dtype.isbuiltin == 1 else ml_dtypes).iinfo(dtype)
+    return Range(ends.min, ends.max, f"the {dtype.name} of `{name}`")

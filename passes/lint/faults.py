@@ -11,6 +11,7 @@ import onnx
 from onnx_rewrite.analysis.memo import Memo
 from onnx_rewrite.analysis.scope import form_key
 from onnx_rewrite.analysis.shapes import SHAPES, ShapeError
+from onnx_rewrite.arrays import from_array
 from onnx_rewrite.dsl.term import Call, Term
 from onnx_rewrite.ir import types
 from onnx_rewrite.opsets.schemas import schema_of
@@ -121,7 +122,7 @@ def _asked_of_onnx(visit: Visit) -> tuple[str, str]:
                 onnx.defs.get_schema(visit.op, visit.node.opset, ""),
                 node,
                 {name: types.to_proto(term.type) for name, term in named.items()},
-                {name: onnx.numpy_helper.from_array(value) for name, value in shown.items() if value is not None},
+                {name: from_array(value) for name, value in shown.items() if value is not None},
                 opset_imports=[onnx.helper.make_opsetid("", visit.node.opset)],
             )
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError) as error:

@@ -188,11 +188,13 @@ def squares_overflow(subject: Subject) -> Iterator[Remark]:
     for visit in survey.of("Mul", "Pow", "ReduceL2", "ReduceSumSquare", "LpNormalization"):
         if (visit.op == "Mul" and visit.input(0) is not visit.input(1)) or not (limit := _limit(subject, visit)):
             continue
-        if (count := _squares_summed(survey, visit)) and (found := subject.bounds.of(visit.given[0])).source:
-            if limit[0] < count * found.magnitude * found.magnitude < math.inf:
-                what = f"the sum of {count:,} squares" if count > 1 else "the square"
-                reach = f"its input reaches {found.magnitude:.4g} within {found.source}"
-                yield Remark(visit.where, f"{what} overflows {limit[1]}: {reach}")
+        if not (count := _squares_summed(survey, visit)):
+            continue
+        found = subject.bounds.of(visit.given[0])
+        if limit[0] < count * found.magnitude * found.magnitude < math.inf:
+            what = f"the sum of {count:,} squares" if count > 1 else "the square"
+            reach = f"its input reaches {found.magnitude:.4g} within {found.source}"
+            yield Remark(visit.where, f"{what} overflows {limit[1]}: {reach}")
 
 
 def _squares_summed(survey: Survey, visit: Visit) -> int:
@@ -221,6 +223,10 @@ def _limit(subject: Subject, visit: Visit) -> tuple[float, str] | None:
     dtype = visit.given[0].type.dtype if visit.given else None
     if dtype is None or not is_float(dtype) or visit.outputs[0] in subject.faults.spoilt:
         return None
+    return min((_largest(each), each.name) for each in (dtype, *subject.narrow_floats))
+
+
+def _largest(dtype: DType) -> float:
     import ml_dtypes
 
-    return min((float(ml_dtypes.finfo(each).max), each.name) for each in (dtype, *subject.narrow_floats))
+    return float((np if dtype.isbuiltin == 1 else ml_dtypes).finfo(dtype).max)

@@ -13,7 +13,7 @@ from onnx_rewrite.opsets.schemas import paired, schema_of
 from onnx_rewrite.passes.lint.findings import Remark, check
 from onnx_rewrite.passes.lint.subject import Subject
 from onnx_rewrite.passes.lint.survey import LAYOUT_OPS, Survey, Visit, value_of
-from onnx_rewrite.text import counted, listed
+from onnx_rewrite.text import listed
 
 _Q, _DQ = "QuantizeLinear", "DequantizeLinear"
 #: These give the same on a grid's steps as on its values, so converters move the grid across them.
@@ -36,9 +36,9 @@ def float_island(subject: Subject) -> Iterator[Remark]:
         return
     for island in _islands(survey):
         first, last = island[0].node.label, island[-1].node.label
-        span = f"at {first}" if len(island) == 1 else f"from {first} to {last}"
         ops = listed(list(dict.fromkeys(visit.op for visit in island)), 5)
-        message = f"a float island of {counted(len(island), 'node')} in a quantised model, {span}: {ops}"
+        many = f"a float island of {len(island):,} nodes in a quantised model, from {first} to {last}: {ops}"
+        message = many if len(island) > 1 else "a float island of one node in a quantised model"
         for visit in island:
             yield Remark(visit.where, message)
 
@@ -47,8 +47,8 @@ def _islands(survey: Survey) -> list[list[Visit]]:
     """The connected float nodes that no group of DQ, op and Q covers, where at least one of them computes."""
     on_grid: set[Term] = set()
     weights: set[Term] = set()
-    #: The results of a node on grids that are not yet quantised again, with that node and its fused followers.
-    pending: dict[Term, list[Visit]] = {}
+    #: The results of a node on grids that are not yet quantised again, or of those fused with it; each with that node.
+    pending: dict[Term, Visit] = {}
     floating: dict[Visit, None] = {}
     has_integer_ops = any("QLinear" in op for op in survey.model.ops)
     for visit in survey.visits:
@@ -61,12 +61,12 @@ def _islands(survey: Survey) -> list[list[Visit]]:
         elif op in (_Q, "Shape", "Size") or not data:
             continue
         elif on_grid.issuperset(data) and not has_integer_ops:
-            pending |= dict.fromkeys(visit.outputs, [visit])
-        elif len(data) == 1 and data[0] in pending and _fuses(visit, pending[data[0]][0]):
-            pending |= dict.fromkeys(visit.outputs, [pending[data[0]][0], visit])
+            pending |= dict.fromkeys(visit.outputs, visit)
+        elif len(data) == 1 and data[0] in pending and _fuses(visit, pending[data[0]]):
+            pending |= dict.fromkeys(visit.outputs, pending[data[0]])
         else:
             floating[visit] = None
-    for term, (head, *_) in pending.items():
+    for term, head in pending.items():
         leaves = term in survey.results or any(reader in floating for reader in survey.readers.get(term, ()))
         if leaves and _is_float(term) and head.op not in _LAYERS:  # a layer can hand over its wide accumulator
             floating[head] = floating[survey.producers[term]] = None

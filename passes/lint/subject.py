@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from onnx_rewrite import deferring
 from onnx_rewrite.analysis.scope import Reader
 from onnx_rewrite.dsl.term import Call
 from onnx_rewrite.ir.model import Model
@@ -49,6 +50,7 @@ class Subject:
         is_plain = all(schema_of(op, self.model.opset) for op in self.model.ops)
         if is_plain and not (given.target or given.deny or given.rules or given.passes) and given.opset is None:
             return []
+        deferring.resume()
         from onnx_rewrite.passes.options import request_for
 
         shared = given.deny, given.opset, given.input_shapes, given.rules, given.freeze_weights, given.exact

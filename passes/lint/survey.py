@@ -84,7 +84,7 @@ class Visit:
 
 
 class Survey:
-    """`visits` has each node after those that feed it, and after those in its bodies. `then` sees each as it is made."""
+    """`visits` has each node after those that feed it and those in its bodies. `then` sees each as it is made."""
 
     def __init__(self, reader: Reader, then: Callable[[Visit], None] = lambda visit: None) -> None:
         self.reader, self.model, self._then = reader, reader.model, then
