@@ -1,8 +1,9 @@
-"""Run two models on the same inputs and compare their outputs.
+"""Compare the outputs of two models, or those of a backend with ONNX Runtime's.
 
     onnx-rewrite verify model.onnx lowered.onnx --inputs sample.npz
+    onnx-rewrite verify model.onnx --backend openvino
 
-The exit status is 0 only if both models ran and agreed.
+The exit status is 0 only if both sides ran and agreed.
 """
 
 from __future__ import annotations
@@ -11,14 +12,31 @@ import argparse
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("original", metavar="A", help="the original model")
-    parser.add_argument("result", metavar="B", help="the model that should give the same outputs")
-    parser.add_argument("--inputs", metavar="FILE.npz", help="arrays by input name (default: seeded, made-up ones)")
+    add_comparison_flags(parser)
+    add = parser.add_argument
+    add("--precision", metavar="TYPE", help="float32, float16 or bfloat16: the rounding to allow")
+    add("--timeout", type=float, default=600, metavar="SECONDS", help="for one run on the backend (default: 600)")
+
+
+def add_comparison_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("original", metavar="A", help="the original model, which runs on ONNX Runtime")
+    add("result", metavar="B", nargs="?", help="the model that should give the same outputs (default: A)")
+    add("--backend", metavar="NAME", help="runs B: onnxruntime, reference, openvino, opencv, tract or file.py:function")
+    add("--python", metavar="PATH", help="the interpreter or virtual environment that has the backend")
+    add(
+        "--inputs",
+        action="append",
+        metavar="PATH",
+        help="an .npz file, [NAME=]FILE.npy, or a folder of these or of ONNX test data; may be repeated "
+        "(default: seeded, made-up inputs)",
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
     from onnx_rewrite.passes.verify import verify
 
-    verification = verify(arguments.original, arguments.result, arguments.inputs)
+    options = {name: getattr(arguments, name) for name in ("backend", "python", "precision", "timeout")}
+    verification = verify(arguments.original, arguments.result, arguments.inputs, **options)
     print(verification)
     return 0 if verification.status == "verified" else 1

@@ -1,23 +1,81 @@
-"""Compare two models."""
+"""Compare two models, or a backend with ONNX Runtime."""
 
 from __future__ import annotations
 
+import functools
 import os
+from dataclasses import replace
+from typing import Any
 
 import onnx
 
 from onnx_rewrite import equivalence, storage
+from onnx_rewrite.backends import Feeds
 from onnx_rewrite.equivalence import Inputs, Verification
+from onnx_rewrite.equivalence.diagnosis import apparent_precision
+from onnx_rewrite.equivalence.runner import Backend
+from onnx_rewrite.equivalence.subjects import BackendSource, check_options, opened, short_name
+from onnx_rewrite.errors import UsageError
 from onnx_rewrite.progress import status_line
+from onnx_rewrite.storage import Stored
 
 Source = onnx.ModelProto | str | os.PathLike[str]
 
 
-def verify(a: Source, b: Source, inputs: Inputs | None = None) -> Verification:
-    """Run the original `a` and the result `b` on the same inputs, and report whether their outputs agree.
+def verify(
+    a: Source,
+    b: Source | None = None,
+    inputs: Inputs | None = None,
+    *,
+    backend: BackendSource | None = None,
+    python: str | None = None,
+    precision: str | None = None,
+    timeout: float = 600,
+) -> Verification:
+    """Report whether `b` on `backend` gives the outputs that `a` gives on ONNX Runtime.
 
-    `inputs` is a dict of arrays, a list of such dicts, or an .npz file; None makes some up.
     A mismatch is not raised: the status of what comes back is "differs".
+
+    Args:
+        a: the original.
+        b: the model that should equal it. None stands for `a`.
+        inputs: a dict of arrays, a list of such dicts, or paths of files and folders. None makes some up.
+        backend: a built-in name, "file.py:function", or such a function. None stands for ONNX Runtime.
+        python: the interpreter or virtual environment that runs the backend.
+        precision: the float type that `b` is computed in. None tells it from the backend's outputs.
+        timeout: the seconds that one run on the backend may take.
     """
+    check_options(backend, python, timeout, precision)
+    if b is None and backend is None:
+        raise UsageError("there is nothing to compare the model with; give a second model or --backend")
+    before = storage.load(a)
+    after = before if b is None else storage.load(b)
     with status_line() as progress:
-        return equivalence.verify(storage.load(a), storage.load(b), inputs=inputs, progress=progress)
+        compare = functools.partial(equivalence.verify, before, after, inputs=inputs, progress=progress, measures=True)
+        if backend is None:
+            return compare(precision=precision or "float64")
+        with opened(backend, python, timeout) as device:
+            seen: list[Any] = []
+
+            def run(model: Stored, feeds: Feeds) -> list[Any]:
+                seen[:] = device.run(model, feeds)
+                return list(seen)
+
+            compare = functools.partial(
+                compare, backend=Backend(short_name(device), lambda model: functools.partial(run, model))
+            )
+            verification = compare(precision=precision or "float64")
+            if verification.differences and precision is None and (precision := apparent_precision(seen)):
+                verification = compare(precision=precision)
+                note = f"the backend's outputs are all {precision} numbers, so {precision} rounding was allowed"
+                return replace(verification, notes=(note, *verification.notes))
+    if verification.differences and precision is None and _is_slight(verification):
+        return replace(
+            verification, notes=(*verification.notes, "if the backend computes in float16, add --precision float16")
+        )
+    return verification
+
+
+def _is_slight(verification: Verification) -> bool:
+    wrong = [output for output in verification.outputs if not output.agrees]
+    return bool(wrong) and all(0 < (output.max_rel_error or 0) < 0.01 for output in wrong)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from onnx_rewrite.backends import BackendError
+from onnx_rewrite.backends import BackendError, conformed
 from onnx_rewrite.equivalence import graphs
 from onnx_rewrite.equivalence.noise import Noise
 from onnx_rewrite.equivalence.randomness import randomness
@@ -43,12 +43,13 @@ class Comparison:
         #: Where the runtime's answer for the original was overruled by the reference evaluator's.
         self.overruled: Difference | None = None
 
-    def add(self, sample: Sample) -> None:
+    def add(self, sample: Sample) -> list[Any] | None:
+        """Gives the result's outputs, if it ran."""
         try:
             got = self._run_result(sample)
         except BackendError as error:
             self.differences.append(Difference("the result", f"fails where the original runs: {brief(error)}"))
-            return
+            return None
         self.samples += 1
         gaps, differences = self._compare(got, sample, self._tolerance)
         if differences and self._may_appeal and (second := self._appeal(got, sample)) is not None:
@@ -62,6 +63,7 @@ class Comparison:
                 telling = all(gap.is_telling() for gap in gaps[name])
                 (self.confirmed if telling else self.drowned).add(name)
                 self.noise = max([self.noise, *(gap.noise_share() for gap in gaps[name] if telling)])
+        return got
 
     def add_in_true_float16(self, sample: Sample) -> None:
         """The runtime computes float16 in float32, which hides an overflow that a device would meet."""
@@ -99,9 +101,7 @@ class Comparison:
             return [(name, gap) for name, group in gaps.items() for gap in group if not gap.is_closed()]
 
         if not differences and (suspects := still_open()):
-            for nudged in self._noise(sample.runner).outputs(
-                sample.feeds,
-            ):
+            for nudged in self._noise(sample.runner).outputs(sample.feeds):
                 for name, output in zip(self.names, nudged):
                     for gap, tensor in zip(gaps.get(name, ()), tensors(output)):
                         if (name, gap) in suspects:
@@ -121,10 +121,14 @@ class Comparison:
 
     def _noise(self, runner: Runner) -> Noise:
         if runner not in self._noises:
-            self._noises[runner] = Noise(runner, least=self._tolerance.bound if self._tolerance.pooled else 0.0)
+            self._noises[runner] = Noise(
+                runner, self._tolerance.bound * self._tolerance.pooled, self._tolerance.precision
+            )
         return self._noises[runner]
 
     def _run_result(self, sample: Sample) -> list[Any]:
+        if self._after.only:
+            return list(map(conformed, self._after.runtime(sample.feeds), sample.outputs))
         try:
             return self._after.runtime(sample.feeds)
         except BackendError as error:

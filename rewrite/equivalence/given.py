@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import os
-import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,34 +11,35 @@ import onnx
 
 from onnx_rewrite.backends import Feeds
 from onnx_rewrite.equivalence import graphs
+from onnx_rewrite.equivalence.input_files import read_samples
 from onnx_rewrite.equivalence.tolerance import Array, is_rounded, is_text
 from onnx_rewrite.errors import UsageError
 from onnx_rewrite.text import listed, printable, suggestion
 
-Inputs = Mapping[str, Any] | Sequence[Mapping[str, Any]] | str | os.PathLike[str]
+_Path = str | os.PathLike[str]
+Inputs = Mapping[str, Any] | Sequence[Mapping[str, Any]] | _Path | Sequence[_Path]
 
 
 def read_inputs(inputs: Inputs, before: onnx.ModelProto, after: onnx.ModelProto) -> list[Feeds]:
-    if isinstance(inputs, str | os.PathLike):
-        inputs = _read_npz(os.fspath(inputs))
-    samples = [inputs] if isinstance(inputs, Mapping) else inputs
-    if not isinstance(samples, Sequence) or not samples or not all(isinstance(s, Mapping) for s in samples):
-        raise UsageError("inputs must be a dict of arrays by input name, a list of such dicts, or an .npz file")
-    return [_checked(sample, before, after) for sample in samples]
+    items: Any = [inputs] if isinstance(inputs, Mapping | str | os.PathLike) else inputs
+    if isinstance(items, Sequence) and items and all(isinstance(item, str | os.PathLike) for item in items):
+        items = read_samples(list(map(os.fspath, items)), graphs.required_inputs(before.graph))
+        items = [sample for stack in items for sample in _unstacked(stack, before)]
+    if not isinstance(items, Sequence) or not items or not all(isinstance(item, Mapping) for item in items):
+        raise UsageError("inputs must be a dict of arrays by input name, a list of such dicts, or paths of files")
+    return [_checked(sample, before, after) for sample in items]
 
 
-def _read_npz(path: str) -> Feeds:
-    try:
-        with open(path, "rb") as file:
-            if not zipfile.is_zipfile(file):
-                raise ValueError("it is not an .npz file; write one with numpy.savez(path, name=array)")
-            file.seek(0)
-            with np.load(file, allow_pickle=False) as archive:
-                return {name: archive[name] for name in archive.files}
-    except (OSError, ValueError, EOFError, RuntimeError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        cause = "it holds pickled objects, which are never loaded" if "allow_pickle" in str(error) else error
-        cause = getattr(error, "strerror", None) or cause
-        raise UsageError(f"cannot read the inputs in {printable(path)}: {printable(cause)}") from error
+def _unstacked(stack: Feeds, model: onnx.ModelProto) -> list[Feeds]:
+    """Arrays that all have one axis more than their inputs hold a sample at each place along the first."""
+    dims = {value.name: graphs.dims_of(value.type) for value in model.graph.input}
+    for name, array in stack.items():
+        if (declared := dims.get(name)) is None or not np.ndim(array) or not _fits(array.shape[1:], declared):
+            return [stack]
+    counts = {len(array) for array in stack.values()}
+    if len(counts) != 1 or 0 in counts:
+        return [stack]
+    return [{name: array[index, ...] for name, array in stack.items()} for index in range(counts.pop())]
 
 
 def _checked(sample: Mapping[str, Any], before: onnx.ModelProto, after: onnx.ModelProto) -> Feeds:

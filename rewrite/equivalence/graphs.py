@@ -15,6 +15,7 @@ from onnx_rewrite.storage import Stored
 SHAPE_READERS = ("Shape", "Size")
 #: Ops that keep as many elements as the values decide.
 SELECTORS = ("NonZero", "Compress", "Unique", "NonMaxSuppression")
+QUANTISERS = ("QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul")
 _EXACT_READERS = {"Resize", "Upsample", "Range", "Pow", "Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"}
 
 

@@ -28,10 +28,11 @@ _MOST_WEIGHTS = 4_000_000
 
 
 class Noise:
-    def __init__(self, original: Runner, least: float = 0.0) -> None:
-        """A nudge moves a value by a few roundings of its type, and by no smaller a share than `least`."""
+    def __init__(self, original: Runner, least: float = 0.0, precision: str = "float64") -> None:
+        """A nudge moves a value by a few roundings of its type or of `precision`, and by no less than `least`."""
         self._original = original
-        self._least = max([least, *(_STEP[dtype] for dtype in _working_types(original.model.proto))])
+        types = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(precision)), *_working_types(original.model.proto)}
+        self._least = max(least, *(_STEP[dtype] for dtype in types))
         self._weights = _weights(original.model)
         self._nudged = Runner(_as_inputs(original.model, self._weights), original.backend)
 

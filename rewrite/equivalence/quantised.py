@@ -22,7 +22,6 @@ from onnx_rewrite.equivalence.taps import Taps
 from onnx_rewrite.equivalence.tolerance import Array, Tolerance
 from onnx_rewrite.storage import Stored
 
-_QUANTISERS = {"QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul"}
 #: So few flips are within rounding, and too rare for a measurement of the noise to be sure to meet one.
 _FLIPS = 1e-3
 _OWN = " (from the original's values)"
@@ -54,7 +53,8 @@ def _shared(ours: onnx.GraphProto, theirs: onnx.GraphProto) -> list[str]:
     live = graphs.downstream(ours, [value.name for value in ours.input])
     ends = {value.name for value in ours.output}
     same = {(node.op_type, *node.input[1:], *node.output) for node in theirs.node}
-    quantisers = [n for n in ours.node if n.op_type in _QUANTISERS and (n.op_type, *n.input[1:], *n.output) in same]
+    quantisers = [n for n in ours.node if n.op_type in graphs.QUANTISERS]
+    quantisers = [node for node in quantisers if (node.op_type, *node.input[1:], *node.output) in same]
     return [name for node in quantisers for name in node.output if name and name in live and name not in ends]
 
 

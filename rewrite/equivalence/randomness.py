@@ -10,7 +10,7 @@ from onnx_rewrite.backends.protos import nodes, scopes
 from onnx_rewrite.equivalence.graphs import SELECTORS, SHAPE_READERS, constants, downstream, walk
 from onnx_rewrite.storage import Stored
 
-_RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
+RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
 _SHAPED_BY_VALUES = {*SELECTORS, "Range", "If", "Loop"}
 
 
@@ -24,7 +24,7 @@ class Randomness:
 
 def randomness(model: Stored) -> Randomness:
     graph = model.proto.graph
-    if not any(node.op_type in _RANDOM or node.op_type == "Dropout" for node in nodes(model.proto)):
+    if not any(node.op_type in RANDOM or node.op_type == "Dropout" for node in nodes(model.proto)):
         return Randomness()
     known = {name: tensor for scope in scopes(model.proto) for name, tensor in constants(scope).items()}
     functions = {(function.domain, function.name): function for function in model.proto.functions}
@@ -36,7 +36,7 @@ def randomness(model: Stored) -> Randomness:
             return found
         if node.op_type == "Dropout" and len(node.input) > 2 and node.input[2]:
             return not any(name in known and not model.array(known[name]).any() for name in node.input[1:])
-        return node.op_type in _RANDOM
+        return node.op_type in RANDOM
 
     drawn = [name for node in graph.node if any(map(draws, walk([node]))) for name in node.output]
     values = downstream(graph, drawn, stops=SHAPE_READERS)

@@ -10,6 +10,7 @@ from onnx_rewrite.text import counted, printable
 Status = Literal["verified", "partly checked", "not checked", "differs"]
 
 _MOST_LINES = 4
+_MOST_OUTPUTS = 24
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,38 @@ class Difference:
 
     def __str__(self) -> str:
         return printable(f"{self.where}: {self.what}")
+
+
+@dataclass(frozen=True)
+class Places:
+    """How many values, and the index of the first."""
+
+    count: int = 0
+    first: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """One output, at its worst over the samples. A figure is None where no numbers could be compared."""
+
+    name: str
+    max_abs_error: float | None = None
+    #: As a share of the output's largest value.
+    max_rel_error: float | None = None
+    cosine: float | None = None
+    #: Where only one side is NaN, and where only one is infinite.
+    nans: Places = Places()
+    infinities: Places = Places()
+    agrees: bool = True
+    #: The likely kind of mismatch, if a simple one explains it.
+    kind: str = ""
+
+    def remarks(self) -> list[str]:
+        odd = (("NaN", self.nans), ("infinity", self.infinities))
+        places = [
+            f"{what} differs in {counted(at.count, 'place')}, first at {list(at.first)}" for what, at in odd if at.count
+        ]
+        return [f"likely {self.kind}"] * bool(self.kind) + places
 
 
 @dataclass(frozen=True)
@@ -37,6 +70,8 @@ class Verification:
     sites_unchecked: int = 0
     notes: tuple[str, ...] = ()
     differences: tuple[Difference, ...] = ()
+    #: The figures for each output. `lower` does not gather them.
+    outputs: tuple[Metrics, ...] = ()
 
     def __str__(self) -> str:
         if self.differences:
@@ -47,7 +82,23 @@ class Verification:
             details = [printable(note) for note in self.notes]
             if len(details) >= _MOST_LINES:
                 details[_MOST_LINES - 2 :] = ["; ".join(details[_MOST_LINES - 2 :])]
-        return "\n  ".join([self._summary(), *details])
+        if self.differences and self.outputs:
+            details += map(printable, self.notes)
+        return "\n  ".join([self._summary(), *self._table(), *details])
+
+    def _table(self) -> list[str]:
+        shown = sorted(self.outputs, key=lambda output: output.agrees)[:_MOST_OUTPUTS]
+        width = max((len(printable(output.name)) for output in shown), default=0)
+        rows = [f"{'output':<{width}}  abs. error  rel. error     cosine"] * bool(shown)
+        for output in shown:
+            figures = zip(
+                (output.max_abs_error, output.max_rel_error, output.cosine), (".2e", ".2e", ".6f"), (10, 10, 9)
+            )
+            cells = [("-" if x is None else format(x, form)).rjust(size) for x, form, size in figures]
+            remarks = "; ".join(["differs"] * (not output.agrees) + output.remarks())
+            rows.append(printable("  ".join([printable(output.name).ljust(max(width, 6)), *cells, remarks]).rstrip()))
+        hidden = len(self.outputs) - len(shown)
+        return rows + [f"and {counted(hidden, 'more output')}"] * bool(hidden)
 
     def _summary(self) -> str:
         facts = []

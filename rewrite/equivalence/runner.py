@@ -60,9 +60,10 @@ class Runner:
 class Runners:
     """A model on the runtime and on the reference evaluator, in order of preference."""
 
-    def __init__(self, model: Stored) -> None:
-        self.model = model
-        self.runtime, self.reference = Runner(model, RUNTIME), Runner(model, REFERENCE)
+    def __init__(self, model: Stored, only: Backend | None = None) -> None:
+        """With `only`, that backend stands for both."""
+        self.model, self.only = model, only
+        self.runtime, self.reference = Runner(model, only or RUNTIME), Runner(model, only or REFERENCE)
 
     def load(self) -> bool:
         return self.runtime.loads() or self.reference.loads()

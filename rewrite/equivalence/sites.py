@@ -45,6 +45,8 @@ class Site:
     form: Hashable
     #: What approximate rules declare: |error| <= error_bound * max(1, |value|).
     error_bound: float = 0.0
+    #: False where the inputs depend on each other, so that only the model's own values can be used.
+    takes_any_inputs: bool = True
 
     def __str__(self) -> str:
         return f"{self.op} node {self.node}" + (f" (by {listed(self.rules)})" if self.rules else "")
@@ -136,6 +138,9 @@ def _without_nan(value: Any) -> Any:
 
 
 def _check(site: Site, original: Stored, real: list[Feeds], findings: SiteFindings) -> None:
+    if not real and not site.takes_any_inputs:
+        findings.unchecked["its inputs depend on each other"].append(site.op)
+        return
     before, after = map(Runners, with_bounded_loops(*(original.with_proto(_typed(m, real)) for m in site.models())))
     if not before.load():
         findings.unchecked["no backend runs the original op"].append(site.op)
@@ -143,7 +148,7 @@ def _check(site: Site, original: Stored, real: list[Feeds], findings: SiteFindin
     # A bound holds for the rule that declares it, and the rules around that one may scale its error.
     tolerance = Tolerance(bound=site.error_bound * (4 if len(site.rules) > 1 else 1))
     comparison = Comparison(before, after, tolerance)
-    for sample in _samples(before, after, real, comparison):
+    for sample in _samples(site, before, after, real, comparison):
         comparison.add(sample)
         if not comparison.differences:
             comparison.add_in_true_float16(sample)
@@ -163,11 +168,13 @@ def _check(site: Site, original: Stored, real: list[Feeds], findings: SiteFindin
         findings.unchecked["no inputs gave values to compare"].append(site.op)
 
 
-def _samples(before: Runners, after: Runners, real: list[Feeds], comparison: Comparison) -> Iterator[Sample]:
+def _samples(
+    site: Site, before: Runners, after: Runners, real: list[Feeds], comparison: Comparison
+) -> Iterator[Sample]:
     """The model's own values, and made-up ones where those cannot be had or show nothing."""
     with suppress(BackendError):
         yield from (replace(s, label="its inputs in the model") for s in run_given(before, real))
-    if not comparison.confirmed:
+    if not comparison.confirmed and site.takes_any_inputs:
         with suppress(BackendError):
             yield from Sampler(before.model, after.model, tries=80).draw(before)
 

@@ -18,7 +18,7 @@ _RELATIVE = {"float64": 1e-7, "float32": 1e-5, "float16": 4e-3, "bfloat16": 3e-2
 #: Kernels such as Erf and Tanh are accurate to a few float32 roundings of 1, however small their result.
 _ABSOLUTE = {"float64": 1e-15, "float32": 4e-7, "float16": 4e-7, "bfloat16": 4e-7}
 #: Masks stand in for infinity with values such as these, which say nothing of a tensor's scale.
-_HUGE = 1e30
+HUGE = 1e30
 #: Noise beyond this share of an output's spread leaves nothing to compare.
 _DROWNING = 0.25
 
@@ -33,6 +33,10 @@ class Tolerance:
     pooled: bool = False
     #: The share of an 8-bit tensor, and one value more, that may be off by one step whatever the noise.
     flips: float = 0.0
+    #: The float type that the result is computed in, where that may be narrower than its tensors say.
+    precision: str = "float64"
+    #: Whether infinity equals a value next to overflow, which another backend's rounding may carry over the edge.
+    soft_edge: bool = False
 
 
 def is_rounded(dtype: np.dtype[Any]) -> bool:
@@ -83,22 +87,24 @@ class Gap:
     def __init__(self, got: Array, want: Array, tolerance: Tolerance) -> None:
         self._got, self._want, self._tolerance = got, want, tolerance
         self._error = _distance(got, want)
+        if tolerance.soft_edge and want.dtype.kind == "f" and np.isinf(self._error).any():
+            self._error[_at_the_edge(got, want).ravel()] = 0
         self._noise: Array | None = None
         self._runs: list[_Spread] = []
         self._rounded = is_rounded(want.dtype)
         self._values = np.zeros(want.size) if is_text(want) else _finite_or(0, _real(want).ravel())
         self._sizes = np.abs(self._values)
         self._largest = float(self._sizes.max(initial=0))
-        if self._largest >= _HUGE:
-            self._largest = float(self._sizes.max(initial=0, where=self._sizes < _HUGE))
+        if self._largest >= HUGE:
+            self._largest = float(self._sizes.max(initial=0, where=self._sizes < HUGE))
         self._floor = _ABSOLUTE.get(want.dtype.name, 0.0)
 
     @cached_property
     def _allowed(self) -> Array:
         if not self._rounded:
             return np.zeros_like(self._error)
-        tolerance, scale = self._tolerance, _typical(self._sizes)
-        share = tolerance.slack * _RELATIVE[self._want.dtype.name]
+        tolerance, scale = self._tolerance, typical(self._sizes)
+        share = tolerance.slack * max(_RELATIVE[self._want.dtype.name], _RELATIVE[tolerance.precision])
         allowed = share * self._sizes + (share * scale + self._floor)
         if tolerance.bound:
             allowed += tolerance.bound * np.maximum(self._sizes, max(1.0, scale if tolerance.pooled else 0.0))
@@ -147,7 +153,7 @@ class Gap:
             return 0.0
         if not self._rounded and self._want.itemsize > 1:
             return noise.moved / self._want.size
-        usual = self._values[self._sizes < _HUGE]
+        usual = self._values[self._sizes < HUGE]
         spread = float(usual.std(dtype=np.float64)) if usual.size > 1 else 0.0
         return noise.absolute / (spread or self._largest or 1.0)
 
@@ -160,7 +166,7 @@ class Gap:
 
     def _spread(self, distance: Array) -> _Spread:
         scaled = distance / self._allowed if self._rounded else distance
-        absolute = _rms(np.where(self._sizes < _HUGE, distance, 0))
+        absolute = _rms(np.where(self._sizes < HUGE, distance, 0))
         return _Spread(float(scaled.max(initial=0)), _rms(scaled), absolute, int(np.count_nonzero(distance)))
 
     def _beyond(self) -> Array:
@@ -193,10 +199,15 @@ def _distance(a: Array, b: Array) -> Array:
     return np.where((x == y) | (np.isnan(x) & np.isnan(y)), 0, _finite_or(np.inf, distance))
 
 
-def _typical(sizes: Array) -> float:
+def _at_the_edge(a: Array, b: Array) -> Array:
+    both_huge = np.minimum(np.abs(a), np.abs(b)) >= np.finfo(b.dtype).max / 2
+    return np.asarray(both_huge & (np.sign(a) == np.sign(b)) & (np.isinf(a) | np.isinf(b)))
+
+
+def typical(sizes: Array) -> float:
     """The mean of the distinct magnitudes, less those far above the rest, so that no mask sets the scale."""
     distinct = np.unique(sizes[:: sizes.size // 10_000 | 1]).astype(np.float64)
-    distinct = distinct[(distinct > 0) & (distinct < _HUGE)]
+    distinct = distinct[(distinct > 0) & (distinct < HUGE)]
     if not distinct.size:
         return 0.0
     return float(distinct[distinct <= 1e3 * max(1.0, distinct[distinct.size // 20])].mean())

@@ -10,15 +10,15 @@ from dataclasses import replace
 import numpy as np
 
 from onnx_rewrite.backends import BackendError, Feeds
-from onnx_rewrite.equivalence import graphs
+from onnx_rewrite.equivalence import graphs, metrics
 from onnx_rewrite.equivalence.branches import Branches
 from onnx_rewrite.equivalence.comparison import Comparison
 from onnx_rewrite.equivalence.given import Inputs, read_inputs
 from onnx_rewrite.equivalence.interface import interface_differences
 from onnx_rewrite.equivalence.loops import with_bounded_loops
 from onnx_rewrite.equivalence.quantised import differences_between_quantisers
-from onnx_rewrite.equivalence.results import Difference, Status, Verification
-from onnx_rewrite.equivalence.runner import REFERENCE, Runners, brief
+from onnx_rewrite.equivalence.results import Difference, Metrics, Status, Verification
+from onnx_rewrite.equivalence.runner import REFERENCE, Backend, Runners, brief
 from onnx_rewrite.equivalence.sampling import Sample, Sampler, run_given
 from onnx_rewrite.equivalence.sites import Site, SiteFindings, check_sites
 from onnx_rewrite.equivalence.taps import Taps
@@ -42,15 +42,21 @@ def verify(
     inputs: Inputs | None = None,
     sites: Sequence[Site] = (),
     progress: Progress = silent,
+    backend: Backend | None = None,
+    precision: str = "float64",
+    measures: bool = False,
 ) -> Verification:
-    """Compare two models, and each of the `sites` by itself. A difference is reported, not raised."""
+    """Compare two models, and each of the `sites` by itself. A difference is reported, not raised.
+
+    `after` runs on `backend`, if given, and is computed in `precision`. `measures` asks for each output's figures.
+    """
     if differences := tuple(interface_differences(before.proto, after.proto)):
         return Verification("differs", sites_unchecked=len(sites), differences=differences)
     with np.errstate(all="ignore"):
         given = None if inputs is None else read_inputs(inputs, before.proto, after.proto)
         if given is None:
             before, after = with_bounded_loops(before, after)
-        original, result = Runners(before), Runners(after)
+        original, result = Runners(before), Runners(after, backend)
         progress("running the original")
         try:
             samples, notes = _samples(original, after, given)
@@ -60,21 +66,37 @@ def verify(
             return _without_original(original, result, error, given, sites, progress)
         found = check_sites(sites, before, Taps(samples[:_TAPPED_SAMPLES]), progress)
         may_appeal = bool(found.overruled) or _size(before, samples) <= _MOST_VALUES_TO_APPEAL
-        whole = Comparison(original, result, _whole_tolerance(sites), may_appeal=may_appeal)
-        for number, sample in enumerate(samples, 1):
-            progress(f"comparing sample {number} of {len(samples)}")
-            whole.add(sample)
-            if whole.differences:
-                break
-        if not sites and not whole.differences and (whole.noise or whole.drowned):
+        tolerance = replace(_whole_tolerance(sites), precision=precision)
+        if backend is not None:
+            tolerance = replace(tolerance, flips=1.0, soft_edge=True)
+        whole = Comparison(original, result, tolerance, may_appeal=may_appeal)
+        outputs = _compare(whole, samples, progress, measures, len(given or ()) if measures else 0)
+        if not sites and not backend and not whole.differences and (whole.noise or whole.drowned):
             progress("comparing layer by layer")
-            whole.differences += differences_between_quantisers(samples[:_TAPPED_SAMPLES], after, _whole_tolerance(()))
+            whole.differences += differences_between_quantisers(samples[:_TAPPED_SAMPLES], after, tolerance)
     status: Status = "partly checked" if whole.confirmed or whole.random.values or found.checked else "not checked"
     if whole.names and whole.confirmed.issuperset(whole.names):
         status = "verified"
     notes = [*_evidence_notes(whole), *_backend_notes(whole, found, samples), *notes]
     verification = Verification(status, whole.max_abs_error, whole.max_rel_error, whole.samples, notes=tuple(notes))
-    return _with_sites(verification, found, whole.differences)
+    return _with_sites(replace(verification, outputs=outputs), found, whole.differences)
+
+
+def _compare(
+    whole: Comparison, samples: Sequence[Sample], progress: Progress, measures: bool, least: int
+) -> tuple[Metrics, ...]:
+    """Goes through the samples until one differs, but through no fewer than `least`."""
+    outputs: list[Metrics] = []
+    for number, sample in enumerate(samples, 1):
+        progress(f"comparing sample {number} of {len(samples)}")
+        earlier, got = len(whole.differences), whole.add(sample)
+        if measures and got is not None:
+            wrong = {difference.where.removeprefix("output ") for difference in whole.differences[earlier:]}
+            figures = metrics.measured(whole.names, got, sample.outputs, wrong)
+            outputs = list(map(metrics.worst, outputs, figures) if outputs else figures)
+        if whole.differences and (number >= least or got is None):
+            break
+    return tuple(outputs)
 
 
 def _samples(runners: Runners, other: Stored, given: list[Feeds] | None) -> tuple[list[Sample], list[str]]:
@@ -127,7 +149,13 @@ def _without_original(
     progress("running the result")
     is_standard = not graphs.foreign_ops(result.model.proto)
     # An original with no foreign op may be invalid itself, and the result is not to blame for that.
-    if foreign and is_standard and (refusal := result.runtime.refusal()) and not refusal.unsupported:
+    if (
+        foreign
+        and is_standard
+        and not result.only
+        and (refusal := result.runtime.refusal())
+        and not refusal.unsupported
+    ):
         differences.append(Difference("the result", f"is not a valid model: {brief(refusal)}"))
     else:
         try:

@@ -1,0 +1,130 @@
+"""Plants faults at random nodes of real models, under rounding noise, and counts how often `bisect` names the node.
+
+    python benchmarks/planted_faults.py FOLDER [NAME...] [--faults 16] [--seed 0]
+
+FOLDER holds NAME.onnx and NAME.inputs.npz. A model above 10 MB gets half as many faults. A fault that moves no output
+by twice what the noise does, and by 0.1%, is drawn again and counted apart: nobody would come looking for it.
+"""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import json
+import os
+import random
+import statistics
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from planted_backend import Plant, run_with
+
+import onnx_rewrite
+from onnx_rewrite import storage
+from onnx_rewrite.bisection.flow import Flow
+from onnx_rewrite.bisection.stepping import Stepper
+
+BACKEND = f"{Path(__file__).with_name('planted_backend.py')}:run"
+KINDS = ("scale", "offset", "saturation", "channels", "border", "layout", "fusion", "refusal", "crash")
+NOISES = ("float16", "drift")
+LARGE = 10_000_000
+
+
+class Outcome(NamedTuple):
+    model: str
+    nodes: int
+    kind: str
+    is_right: bool
+    #: How many culprits were named besides.
+    extra: int
+    runs: int
+
+
+class Subject:
+    def __init__(self, path: Path) -> None:
+        self.path, self.feeds = path, dict(np.load(path.with_suffix(".inputs.npz")))
+        stored = storage.load(path)
+        self.flow = flow = Flow(stored, self.feeds, Stepper(stored))
+        live = [name for name in flow.producer if name not in flow.static and flow.values.is_tensor(name)]
+        self.floats = [name for name in live if flow[name].dtype == np.float32]
+        # An Identity may be one that stands for the end of an If.
+        self.nodes = [node for node in flow.nodes if node.outputs[0] in self.floats and node.op != "Identity"]
+        self.noise = {noise: self.shift({"noise": noise, "floats": self.floats}) for noise in NOISES}
+        self.unseen = 0
+
+    def shift(self, plant: Plant) -> float:
+        """The largest relative error of an output, in the Euclidean norm."""
+        got = run_with(onnx.load(self.path), self.feeds, plant)
+        pairs = [(a.astype(np.float64), self.flow[name].astype(np.float64)) for a, name in zip(got, self.flow.outputs)]
+        shifts = [np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs]
+        return float(np.nan_to_num(shifts, nan=np.inf).max())
+
+    def fault(self, kind: str, rng: random.Random) -> Plant:
+        while True:
+            node, noise = rng.choice(self.nodes), rng.choice(NOISES)
+            value, readers = self.flow[node.outputs[0]], self.flow.readers.get(node.outputs[0], [])
+            if value.size < 2 or (kind == "fusion" and len(readers) != 1):
+                continue
+            plant = {"noise": noise, "floats": self.floats, "kind": kind, "shape": list(value.shape)}
+            plant |= {"node": [node.name, node.proto.op_type, node.outputs[0]], "label": node.label}
+            plant |= {"size": float(np.sqrt(np.mean(np.square(value)))), "amount": 10 ** rng.uniform(-2, -0.3)}
+            plant["reader"] = self.flow.nodes[readers[0]].outputs[0] if readers else ""
+            if kind in ("refusal", "crash") or self.shift(plant) > max(1e-3, 2 * self.noise[noise]):
+                return plant
+            self.unseen += 1
+
+    def outcome(self, plant: Plant) -> Outcome:
+        Path(os.environ["PLANTED"]).write_text(json.dumps(plant))
+        found = onnx_rewrite.bisect(self.path, inputs=self.feeds, backend=BACKEND)
+        names, kind = [culprit.node for culprit in found.culprits], plant.get("kind", "noise only")
+        is_right = found.status == "agrees" if kind == "noise only" else names[:1] == [plant["label"]]
+        extra = sum(name != plant.get("label") for name in names)
+        if not is_right or extra:
+            told = {key: value for key, value in plant.items() if key != "floats"}
+            print(f"{self.path.stem}: {told}\n{found}\n", file=sys.stderr, flush=True)
+        return Outcome(self.path.stem, found.depth.size, kind, is_right, extra, found.runs)
+
+
+def table(title: str, outcomes: list[Outcome], key: Any) -> Iterator[str]:
+    yield f"\n| {title} | Cases | Right | Other nodes blamed | Runs, median | Runs, most |\n|{' --- |' * 6}"
+    for name in dict.fromkeys(map(key, outcomes)):
+        rows = [outcome for outcome in outcomes if key(outcome) == name]
+        runs = [row.runs for row in rows]
+        counts = len(rows), sum(row.is_right for row in rows), sum(row.extra for row in rows)
+        yield f"| {' | '.join(map(str, (name, *counts, round(statistics.median(runs)), max(runs))))} |"
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*", metavar="NAME")
+    parser.add_argument("--faults", type=int, default=16, help="for each model")
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    paths = [path for path in sorted(arguments.folder.glob("*.onnx")) if path.stem in (arguments.names or [path.stem])]
+    if not paths:
+        parser.error("there is no such model in the folder")
+    faults, clean, unseen, kinds = [], [], 0, itertools.cycle(KINDS)
+    with tempfile.TemporaryDirectory() as scratch, np.errstate(all="ignore"):
+        os.environ["PLANTED"] = str(Path(scratch, "plant.json"))
+        for path in paths:
+            subject, rng = Subject(path), random.Random(f"{arguments.seed} {path.stem}")
+            clean += [subject.outcome({"noise": noise, "floats": subject.floats}) for noise in NOISES]
+            count = arguments.faults // (2 if path.stat().st_size > LARGE else 1)
+            faults += [subject.outcome(subject.fault(next(kinds), rng)) for _ in range(count)]
+            unseen += subject.unseen
+    print(*table("Model (nodes)", faults, lambda row: f"{row.model} ({row.nodes})"), sep="\n")
+    print(*table("Fault", faults + clean, lambda row: row.kind), sep="\n")
+    right, alarms = sum(row.is_right for row in faults), sum(not row.is_right for row in clean)
+    print(f"\nthe right node first in {right} of {len(faults)}; {alarms} false alarms in {len(clean)} with noise only")
+    print(f"{unseen} more faults did not show in the outputs; {sum(os.times()[:4]):.0f} CPU seconds")
+    return int(right < 0.95 * len(faults) or alarms > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
