@@ -93,9 +93,10 @@ def _summary(results: Results, arguments: argparse.Namespace) -> Iterator[str]:
     if waiting := sum(count for file, count in fixable.items() if file not in ready):
         yield f"{waiting:,} can be fixed once the other errors in their model are gone."
     if ready and not arguments.fix:
+        inputs = {name for file in ready for name in results[file].settings.input_shapes}
         yield f"To fix {sum(map(fixable.__getitem__, ready)):,} of them, in place and verified:"
         yield "    " + printable(
-            shlex.join(["onnx-rewrite", "lint", *map(_as_operand, ready), *_flags(arguments), "--fix"])
+            shlex.join(["onnx-rewrite", "lint", *map(_as_operand, ready), *_flags(arguments, inputs), "--fix"])
         )
 
 
@@ -103,9 +104,9 @@ def _as_operand(file: str) -> str:
     return os.path.join(os.curdir, file) if file.startswith("-") else file
 
 
-def _flags(arguments: argparse.Namespace) -> Iterator[str]:
+def _flags(arguments: argparse.Namespace, inputs: set[str]) -> Iterator[str]:
     """Those of this run that the fix depends on."""
-    shapes = [f"{name}:{','.join(map(str, shape))}" for name, shape in arguments.input_shapes or ()]
+    shapes = [f"{name}:{','.join(map(str, dims))}" for name, dims in arguments.input_shapes or () if name in inputs]
     values = {"target": arguments.target, "rules": arguments.rules, "pass": arguments.passes, "input-shape": shapes}
     values |= {key: [",".join(getattr(arguments, key) or ())] for key in ("deny", "select", "ignore")}
     values |= {key: [getattr(arguments, key)] for key in ("opset", "inputs", "config")}

@@ -13,12 +13,13 @@ from onnx_rewrite.analysis.scope import form_key
 from onnx_rewrite.analysis.shapes import SHAPES, ShapeError
 from onnx_rewrite.arrays import from_array
 from onnx_rewrite.dsl.term import Call, Term
-from onnx_rewrite.ir import types
+from onnx_rewrite.ir import sizes, types
 from onnx_rewrite.opsets.schemas import schema_of
 from onnx_rewrite.passes.lint.requirements import Need, needs_of, shown_shape
 from onnx_rewrite.passes.lint.survey import Survey, Visit, value_of
 
 _SHOWN_ELEMENTS = 64
+_ANY_SIZE = sizes.unknown()
 
 
 class Fault(NamedTuple):
@@ -49,7 +50,9 @@ class Faults:
         for visit in survey.visits:
             self._judge(visit)
         for term in (survey.main[name] for name in survey.model.graph.outputs if name):
-            if term in self._emptied and term not in self.spoilt:
+            declared = survey.model.graph.declared.get(term.name or "")
+            is_meant = declared is not None and 0 in (types.from_proto(declared.type).shape or ())
+            if term in self._emptied and term not in self.spoilt and not is_meant:
                 self._blame_crop(self._emptied[term], survey.producers[term], f"the output {term.name} is empty")
 
     def is_after_fault(self, visit: Visit) -> bool:
@@ -63,12 +66,12 @@ class Faults:
             return
         crop = next((self._emptied[term] for term in visit.given if term in self._emptied), None)
         kind, text = self._fault(visit)
-        if kind == "invalid" or (kind and not visit.is_guarded and crop is None):
-            self.found[visit] = Fault(visit, text, kind, visit)
-        elif kind and not visit.is_guarded and crop is not None:
-            self._blame_crop(crop, visit, f"{visit.op} {visit.node.label} fails")
         if kind == "invalid" or (kind and not visit.is_guarded):
             self.spoilt.update(visit.outputs)
+            if kind == "invalid" or crop is None:
+                self.found[visit] = Fault(visit, text, kind, visit)
+            else:
+                self._blame_crop(crop, visit, f"{visit.op} {visit.node.label} fails")
         elif 0 in (visit.outputs[0].type.shape or ()) and not visit.is_guarded:
             source = visit.given[0].type if visit.op == "Slice" else types.UNKNOWN
             if crop is None and source.dtype is not None and types.is_float(source.dtype):
@@ -89,14 +92,16 @@ class Faults:
         if visit.failure is not None:
             kind = "misfit" if isinstance(visit.failure, ShapeError) else "invalid"
             return kind, str(visit.failure).removeprefix(f"{visit.op}: ")
-        # Where the engine infers the shape itself, it is the better judge.
-        return ("", "") if visit.op in SHAPES else (kind, text)
+        # Where the engine infers the shape it is the better judge, but it takes a window's attributes on trust.
+        return ("", "") if visit.op in SHAPES and not visit.op.endswith(("Conv", "Pool")) else (kind, text)
 
     def _onnx_complaint(self, visit: Visit) -> tuple[str, str]:
         """What ONNX's own check of this one node says, asked once for nodes that are alike."""
         if visit.op == "Constant" or visit.node.bodies or schema_of(visit.op, visit.node.opset) is None:
             return "", ""
-        key: Hashable = form_key(visit.node, visit.inputs)
+        key: Hashable = form_key(visit.node, () if visit.op in SHAPES else visit.inputs)
+        if visit.op in SHAPES:  # its sizes are the engine's to judge, so they do not tell nodes apart
+            key = key, *(None if term is None else _as_asked(visit, term) for term in visit.inputs)
         if (known := self._complaints.get(key, visit.inputs)) is None:
             store = self._complaints.watch(key, visit.inputs)
             store(known := _asked_of_onnx(visit))
@@ -121,7 +126,7 @@ def _asked_of_onnx(visit: Visit) -> tuple[str, str]:
             onnx.shape_inference.infer_node_outputs(
                 onnx.defs.get_schema(visit.op, visit.node.opset, ""),
                 node,
-                {name: types.to_proto(term.type) for name, term in named.items()},
+                {name: types.to_proto(_as_asked(visit, term)) for name, term in named.items()},
                 {name: from_array(value) for name, value in shown.items() if value is not None},
                 opset_imports=[onnx.helper.make_opsetid("", visit.node.opset)],
             )
@@ -135,3 +140,8 @@ def _asked_of_onnx(visit: Visit) -> tuple[str, str]:
 def _is_setting(term: Term) -> bool:
     count = term.type.count
     return term.constant and count is not None and count <= _SHOWN_ELEMENTS and term.dtype.kind == "i"
+
+
+def _as_asked(visit: Visit, term: Term) -> types.Type:
+    shape = term.type.shape
+    return term.type._replace(shape=shape and (_ANY_SIZE,) * len(shape)) if visit.op in SHAPES else term.type

@@ -37,18 +37,18 @@ def findings_for(
     is_file = isinstance(model, str | os.PathLike)
     file = os.fspath(model) if isinstance(model, str | os.PathLike) else ""
 
-    def failed(check: Check, error: ModelError) -> list[Finding]:
-        # Nothing else could be checked, so leaving this out would pass a broken model in silence.
+    def failed(check: Check, error: ModelError, where: Where) -> list[Finding]:
+        """No other check can run, so this one counts even if it was not selected."""
         text = str(error).removeprefix(f"cannot load {printable(Path(file))}: ")
-        is_ignored = bool(settings.ignore) and check not in selected(["ALL"], [], settings.ignore)
-        return [] if is_ignored else [check.finding(file, Remark(Where(), text))]
+        is_ignored = check not in selected(["ALL"], [], settings.ignore)
+        return [] if is_ignored else [check.finding(file, Remark(where, text))]
 
     try:
         stored = load(model)
     except ModelError as error:
         if not is_file and not isinstance(model, onnx.ModelProto):
             raise
-        findings = failed(structure.check_for_unreadable(error), error)
+        findings = failed(structure.check_for_unreadable(error), error, Where())
         return Linted(findings, settings, is_readable=not findings)
     names = [value.name for value in stored.proto.graph.input]
     settings = settings.for_inputs(names, insisting)
@@ -60,10 +60,8 @@ def findings_for(
         found = [check.finding(file, remark) for check in checks for remark in check.search(subject)]
         can_run, is_blocked = not subject.faults.found, subject.is_blocked
     except ModelError as error:
-        is_unloaded = "was not loaded" in str(error)
-        return Linted(
-            failed(structure.missing_external_data if is_unloaded else structure.invalid_graph, error), settings
-        )
+        check = structure.missing_external_data if "was not loaded" in str(error) else structure.invalid_graph
+        return Linted(failed(check, error, structure.node_named_in(error, stored.proto.graph)), settings)
     found = list(dict.fromkeys(found)) if len(settings.target) > 1 else found
     return Linted(sorted(found, key=lambda finding: finding.severity != "error"), settings, True, can_run, is_blocked)
 

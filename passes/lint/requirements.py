@@ -176,6 +176,12 @@ def _per_channel(x: Term, *weights: Term, **_: Any) -> Needs:
         yield Need(_dims(x)[1], "equals", _dims(term)[0], "it gets {a} channels, and has weights for {b}")
 
 
+@_of("QuantizeLinear", "DequantizeLinear")
+def _grid(x: Term, scale: Term, *_: Any, axis: int, block_size: int, **__: Any) -> Needs:
+    if len(_dims(scale)) == 1 and _dims(scale)[0] != 1 and not block_size:
+        yield Need(_dims(x)[axis], "equals", _dims(scale)[0], f"axis {axis} is {{a}}, and it has {{b}} scales")
+
+
 @_of("GroupNormalization")
 def _groups(x: Term, *_: Term, num_groups: int, **__: Any) -> Needs:
     yield Need(_dims(x)[1], "is a multiple of", num_groups, "{a} channels do not make {b} groups")

@@ -22,6 +22,7 @@ from onnx_rewrite.ir import sizes
 from onnx_rewrite.ir.sizes import Size, Symbol
 from onnx_rewrite.ir.types import Array, Shape, Type
 from onnx_rewrite.passes.lint.faults import Faults, needs_at
+from onnx_rewrite.passes.lint.findings import Where
 from onnx_rewrite.passes.lint.requirements import Need, shown_shape, transposed_sizes
 from onnx_rewrite.passes.lint.survey import Survey, Visit
 
@@ -29,6 +30,7 @@ from onnx_rewrite.passes.lint.survey import Survey, Visit
 _LONGEST_TEXT = 40
 _SIZES_TRIED = range(2048, 1 << 16)
 _EVALUATIONS = 4_000_000
+_MOST_ROUNDS = 4
 _FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
     "//": np.floor_divide,
     "min": np.minimum,
@@ -41,23 +43,46 @@ NewReader = Callable[[], Reader]
 
 class _Axis(NamedTuple):
     input: str
-    index: int
+    number: int
+
+
+#: For each axis that must change, the sizes that work, in words.
+Rules = dict[_Axis, tuple[str, str]]
 
 
 def sizes_that_work(faults: Faults, declared: Mapping[str, Type], new_reader: NewReader) -> dict[str, str]:
     """A sentence for each input that would have to change. Dynamic axes are tried first, then the fixed ones too."""
     given = {name: term.type for name, term in faults.survey.inputs.items()}
     given = {name: type_ for name, type_ in given.items() if name not in faults.survey.model.variables}
-    failing = {fault.visit.where for fault in faults.found.values()}
-    for frees_fixed in (False, True):
-        system = _System(given, declared, frees_fixed)
-        for point, rules in system.solutions(new_reader) if system.start else ():
+    failing, advice = _places(faults), dict[str, str]()
+    for _ in range(_MOST_ROUNDS):  # unrelated faults may take a change each
+        for pinned, rules in _candidates(given, declared, new_reader):
             reader = new_reader()
-            reader.input_types |= (pinned := system.types_at(point))
-            left = {fault.visit.where for fault in Faults(Survey(reader)).found.values()}
-            if left < failing:
-                return {name: _sentence(name, rules, pinned[name]) for name in given if pinned[name] != given[name]}
-    return {}
+            reader.input_types |= pinned
+            if (left := _places(Faults(Survey(reader)))) < failing:
+                changed = [name for name in given if pinned[name] != given[name]]
+                advice |= {name: _sentence(name, rules, pinned[name]) for name in changed}
+                given, failing = pinned, left
+                break
+        else:
+            break
+        if not failing:
+            break
+    return advice
+
+
+def _places(faults: Faults) -> set[Where]:
+    return {fault.visit.where for fault in faults.found.values()}
+
+
+def _candidates(
+    given: Mapping[str, Type], declared: Mapping[str, Type], new_reader: NewReader
+) -> Iterator[tuple[dict[str, Type], Rules]]:
+    tried: set[int] = {0}
+    for frees_fixed in (False, True):
+        if len((system := _System(given, declared, frees_fixed)).axes) not in tried:
+            tried.add(len(system.axes))
+            yield from ((system.types_at(point), rules) for point, rules in system.solutions(new_reader))
 
 
 class _System:
@@ -84,7 +109,7 @@ class _System:
 
         return {name: t._replace(shape=t.shape and shape(name, t.shape)) for name, t in self.given.items()}
 
-    def solutions(self, new_reader: NewReader) -> Iterator[tuple[Point, dict[_Axis, tuple[str, str]]]]:
+    def solutions(self, new_reader: NewReader) -> Iterator[tuple[Point, Rules]]:
         """Points near the start that may work, the best first, each with the rules for the axes that it moves."""
         self._gather(new_reader())
         values = self._values(self.start)
@@ -104,7 +129,7 @@ class _System:
                 size = _nearest(working, self.start[together[-1]])
                 yield self.start | dict.fromkeys(together, size), self._rules(dict.fromkeys(together, working))
         # Some steps, such as arithmetic on sizes in floats, give no condition. Round sizes may work all the same.
-        spatial = [variable for axis, variable in self.axes.items() if axis.index > 1]
+        spatial = [variable for axis, variable in self.axes.items() if axis.number > 1]
         for step in (32, 128) if spatial and not broken else ():
             yield self.start | {variable: -(-self.start[variable] // step) * step for variable in spatial}, {}
 
@@ -162,7 +187,7 @@ class _System:
     @property
     def _most(self) -> int:
         affordable = _EVALUATIONS // (1 + len(self.steps) + len(self.needs))
-        return min(max(affordable, _SIZES_TRIED.start), _SIZES_TRIED.stop)
+        return min(max(affordable, _SIZES_TRIED.start, 4 * max(self.start.values())), _SIZES_TRIED.stop)
 
     def _roots(self, variables: Sequence[str], point: Point, needs: Sequence[Need]) -> list[int]:
         """The large sizes at which a polynomial condition is only just met, such as 480,000 samples of audio."""
@@ -179,31 +204,29 @@ class _System:
         return sorted(root for root in roots if self._most < root < 2**31)
 
     def _moves(self, involved: Sequence[str]) -> list[Sequence[str]]:
-        """Sets of variables to change together: the batch where it is not 1, an image's sides, then each alone."""
-        batches = {v for axis, v in self.axes.items() if not axis.index and v in involved and self.start[v] > 1}
+        """Sets of variables to change together: the batch where it is not 1, the sides of images, then each alone."""
+        batches = {v for axis, v in self.axes.items() if not axis.number and v in involved and self.start[v] > 1}
         images: dict[str, list[str]] = {}
         for axis, variable in self.axes.items():
-            if axis.index > 1 and variable in involved:
+            if axis.number > 1 and variable in involved:
                 images.setdefault(axis.input, []).append(variable)
         sides = [variables for variables in images.values() if len(variables) > 1]
+        alike = [variable for variables in sides for variable in variables]
+        sides[:0] = [alike] * (len(sides) > 1 and len({self.start[variable] for variable in alike}) == 1)
         return [*([variable] for variable in sorted(batches)), *sides, *([v] for v in involved[::-1])][:8]
 
-    def _rules(self, found: Mapping[str, Array]) -> dict[_Axis, tuple[str, str]]:
+    def _rules(self, found: Mapping[str, Array]) -> Rules:
         return {axis: _rule(found[variable], self._most) for axis, variable in self.axes.items() if variable in found}
 
 
 def _better_shape(visit: Visit) -> Shape | None:
-    """For the ops that the engine leaves to ONNX's inference, which does no arithmetic on symbols."""
+    """For the two ops on which the engine loses a symbolic size: ConvTranspose, and Resize by a fraction."""
     call: Any = visit.call
-    if call.op not in ("ConvTranspose", "DepthToSpace", "SpaceToDepth", "Resize"):
+    if call.op not in ("ConvTranspose", "Resize"):
         return None
     (batch, channels, *sides), given = call.inputs[0].type.shape, call.attributes
     if call.op == "ConvTranspose":
         return batch, call.inputs[1].type.shape[1] * given["group"], *transposed_sizes(*call.inputs[:2], **given)
-    if call.op == "DepthToSpace":
-        return batch, channels // given["blocksize"] ** 2, *(side * given["blocksize"] for side in sides)
-    if call.op == "SpaceToDepth":
-        return batch, channels * given["blocksize"] ** 2, *(side // given["blocksize"] for side in sides)
     ratios = [Fraction(scale).limit_denominator(4096) for scale in call.inputs[2].value.tolist()]
     return tuple(n * r.numerator // r.denominator for n, r in zip((batch, channels, *sides), ratios, strict=True))
 
@@ -251,9 +274,10 @@ def _rule(working: Array, most: int) -> tuple[str, str]:
         return str(last) if first == last else f"at most {last}" if first == 1 else f"from {first} to {last}", ""
     fits = np.zeros(most + 1, bool)
     fits[working] = True
-    tail = working[working > most // 2]
-    periods = (tail[1:1025] - tail[0]).tolist()
-    period = next((p for p in periods if np.array_equal(fits[most // 2 : -p], fits[most // 2 + p :])), 0)
+    half = max(most // 2, first)
+    tail = working[working >= half]
+    periods = [p for p in (tail[1:1025] - tail[0]).tolist() if 2 * p <= most - half]
+    period = next((p for p in periods if np.array_equal(fits[half:-p], fits[half + p :])), 0)
     if not period:
         return "one of " + ", ".join(map(str, working[:6])) + ", ...", ""
     residues = sorted(set((tail % period).tolist()))
@@ -271,12 +295,12 @@ def _rule(working: Array, most: int) -> tuple[str, str]:
     return f"{extra} more than a multiple of {period}", floor
 
 
-def _sentence(name: str, rules: Mapping[_Axis, tuple[str, str]], type_: Type) -> str:
+def _sentence(name: str, rules: Rules, type_: Type) -> str:
     rank, axes_by_rule = len(type_.shape or ()), dict[tuple[str, str], list[int]]()
     for axis, rule in rules.items():
         if axis.input == name:
-            axes_by_rule.setdefault(rule, []).append(axis.index)
-    is_image = rank == 4 and (type_.shape or ())[3] not in (1, 3)
+            axes_by_rule.setdefault(rule, []).append(axis.number)
+    is_image = rank == 4 and (_Axis(name, 3) in rules or (type_.shape or ())[3] not in (1, 3))
     words = {2: "high", 3: "wide"} if is_image else {}
     parts = []
     for (rule, rest), axes in axes_by_rule.items():

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+import onnx
+
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.errors import ModelError
-from onnx_rewrite.ir.graph import DEFAULT_DOMAINS, Graph, Node
+from onnx_rewrite.ir.graph import DEFAULT_DOMAINS, Graph, Node, subgraphs
 from onnx_rewrite.ir.types import is_float
 from onnx_rewrite.opsets.schemas import QUANTIZERS, RANDOM_OPS, schema_of
 from onnx_rewrite.passes.lint.findings import Check, Remark, Where, check
 from onnx_rewrite.passes.lint.subject import Subject
 from onnx_rewrite.passes.lint.survey import LAYOUT_OPS, Visit, value_of
+from onnx_rewrite.text import printable
 
 _SIMPLIFY = "`onnx-rewrite lower --pass simplify` removes it"
 #: On constants these cost nothing worth a warning, or keep the file small.
@@ -54,6 +57,19 @@ def check_for_unreadable(error: ModelError) -> Check:
     """These three are found by loading the model, before any check can run."""
     text = str(error)
     return lfs_pointer if "Git LFS" in text else missing_external_data if " external " in text else not_a_model
+
+
+def node_named_in(error: ModelError, graph: onnx.GraphProto) -> Where:
+    """The node that the engine's complaint about the wiring is about."""
+    text, pending = f"{error},", [(Graph(graph, 1), tuple[str, ...]())]
+    for part, path in pending:
+        for node in part.nodes:
+            label = printable(node.label)
+            if any(words in text for words in (f"node {label} ", f"Constant {label} ", f"cycle through {label},")):
+                return Where(node.label, node.op, path)
+            names = [f"{node.label}.{name}" for name, _ in subgraphs(node.proto)]
+            pending += [(body, (*path, name)) for name, body in zip(names, node.bodies)]
+    return Where()
 
 
 @check("G004", "error")
@@ -194,7 +210,8 @@ def constant_compute(subject: Subject) -> Iterator[Remark]:
         fixed.update(visit.outputs)
         if visit.plain_op not in QUANTIZERS and any(term in weighty or _is_weight(term) for term in given):
             weighty.update(visit.outputs)
-            if visit.op not in _CHEAP and visit.outputs[0].name not in visit.scope.graph.idle:
+            result = visit.outputs[0]
+            if visit.op not in _CHEAP and not result.type.containers and result.name not in visit.scope.graph.idle:
                 advice = "`onnx-rewrite lower --pass simplify` folds it"
                 yield Remark(visit.where, "this node is fed by constants alone", advice)
 

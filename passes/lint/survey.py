@@ -25,13 +25,14 @@ LAYOUT_OPS = frozenset(
 class Visit:
     """A node where it stands. A local function's nodes stand in the place of each call."""
 
-    __slots__ = ("call", "failure", "inner", "inputs", "is_guarded", "node", "outputs", "path", "scope")
+    __slots__ = ("call", "failure", "given", "inner", "inputs", "is_guarded", "node", "outputs", "path", "scope")
 
     def __init__(self, node: Node, scope: Scope, path: Path, is_guarded: bool) -> None:
         self.node, self.scope, self.path = node, scope, path
         #: Whether it is in a branch that is not taken, or whose condition tests a shape, and so may rule a fault out.
         self.is_guarded = is_guarded
         self.inputs = scope.inputs_of(node)
+        self.given = [term for term in self.inputs if term is not None]
         self.outputs = scope.read(node, self.inputs)
         #: The node as the pinned opset spells it, where that is one call.
         self.call = self.outputs[0].call
@@ -71,10 +72,6 @@ class Visit:
     @property
     def where(self) -> Where:
         return Where(self.node.label, self.node.op, self.path)
-
-    @property
-    def given(self) -> list[Term]:
-        return [term for term in self.inputs if term is not None]
 
     def input(self, position: int) -> Term | None:
         return self.inputs[position] if position < len(self.inputs) else None
@@ -125,9 +122,9 @@ class Survey:
                 self._bodies(visit)
             self.visits.append(visit)
             self.producers.update(dict.fromkeys(visit.outputs, visit))
-            for term in (given := visit.given):
+            for term in visit.given:
                 self.readers.setdefault(term, []).append(visit)
-            if node.op in ("Shape", "Size") or self._measures(given):
+            if node.op in ("Shape", "Size") or self._measures(visit.given):
                 self._measurements.update(visit.outputs)
             self._then(visit)
 
@@ -137,7 +134,8 @@ class Survey:
         return not known.isdisjoint(terms) and all(term.constant or term in known for term in terms)
 
     def _bodies(self, visit: Visit) -> None:
-        traced = visit.call.attributes if visit.call else {}
+        is_batched = visit.op == "Scan" and visit.node.opset < 9  # read as a Scan of Scans, whose body is another
+        traced = visit.call.attributes if visit.call and not is_batched else {}
         for (name, proto), graph in zip(subgraphs(visit.node.proto), visit.node.bodies):
             if isinstance(body := traced.get(name), Body):
                 parameters = [Term(term.type) for term in body.parameters]
@@ -154,7 +152,7 @@ class Survey:
         scanned = visit.call.attributes.get("num_scan_inputs", 0)
         states = {"Loop": range(2, len(parameters)), "Scan": range(len(parameters) - scanned)}.get(visit.op, ())
         for position, (parameter, argument) in enumerate(zip(parameters, visit.inputs)):
-            if argument is not None and visit.node.opset > 8:
+            if argument is not None:
                 self.arguments[parameter] = argument
                 parameter.type = argument.type if position in states else parameter.type
 

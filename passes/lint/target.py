@@ -84,12 +84,18 @@ def cpu_fallback(subject: Subject) -> Iterator[Remark]:
 def non_standard_op(subject: Subject) -> Iterator[Remark]:
     """An op is outside the ONNX standard, and no target says that it is accepted.
 
-    Only the runtime that defines it can load the model.
+    Only the runtime that defines it can load the model. It is an error where the op claims to be standard, by having
+    no domain, and no rule knows it: it is then misspelt, or newer than the model's opset.
 
     `--fix` rewrites it where there is a rule. If the op is meant to stay, `allow` it in a target file.
     """
     for _, verdict in _verdicts(subject, "foreign"):
-        yield remark(verdict, f"{verdict.where.op} is not in the ONNX standard, or not in this opset")
+        op = verdict.where.op
+        if "::" in op:
+            yield remark(verdict, f"{op} is not in the ONNX standard")
+        else:
+            found = remark(verdict, f"opset {subject.model.opset} has no op {op}")
+            yield found if found.fixable else found._replace(severity="error")
 
 
 @check("T005", "error")

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from onnx_rewrite.dsl.rule import Rewrite
 from onnx_rewrite.errors import UsageError
 from onnx_rewrite.ir.graph import Node
 from onnx_rewrite.ir.types import UNKNOWN
@@ -75,12 +76,14 @@ class Verdicts:
         made: set[tuple[int, str]] = set()
         for edit in self.plan.work.edits:
             graph, how = id(edit.place.graph), _route(edit)
-            is_own = any(rule in self.plan.request.library.rewrites and not rule.is_built_in for rule in edit.rules[:1])
+            is_own = any(isinstance(rule, Rewrite) and not rule.is_built_in for rule in edit.rules[:1])
             for node in edit.before:
                 if any((graph, name) in made for name in node.outputs):
                     continue
                 refused, is_foreign = self._refusal(node, edit), self._is_foreign(node.op)
-                if is_foreign and edit.action == "inlined":
+                if edit.action == "inlined" and not self.target.functions:
+                    refused, is_foreign = f"{node.op}, a call to a local function", False
+                elif edit.action == "inlined" and is_foreign:
                     continue
                 if refused or (is_own and node is edit.before[-1]):
                     where = Where(node.label, node.op, edit.place.path)
@@ -101,7 +104,7 @@ class Verdicts:
             outputs = [term.type for term in scope.read(node, inputs)]
         if self.target.has_limits(node.op) and (refused := self.target.refusal(scope.form_of(node, inputs, outputs))):
             return refused
-        is_translated = opset != node.opset and edit.rules and edit.rules[0] not in self.plan.request.library.rewrites
+        is_translated = opset != node.opset and edit.rules and not isinstance(edit.rules[0], Rewrite)
         return f"this {node.op}, which opset {opset} cannot express" if is_translated and opset < node.opset else ""
 
 

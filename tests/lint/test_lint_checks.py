@@ -158,8 +158,9 @@ def test_a_bad_scale(scale):
 @pytest.mark.parametrize(
     ("model", "expected"),
     [
-        (net("y = Add(x, ghost)"), ("G004", "")),
-        (net("a = Neg(y) y = Add(x, a)"), ("G004", "")),
+        (net("y = Add(x, ghost)"), ("G004", "y")),
+        (net("a = Neg(y) y = Add(x, a)"), ("G004", "a")),
+        (net("y = Rleu(x)"), ("T004", "y")),
         (net("y = Relu<slope = 1.0>(x)"), ("G005", "y")),
         (net("y = Concat(x, x)"), ("G005", "y")),
         (net("a = Add(x, k) y = Add(a, k)", k=np.int64(1)), ("G005", "a")),

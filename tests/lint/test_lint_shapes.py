@@ -123,13 +123,20 @@ def test_no_size_is_advised_where_none_works():
     assert "4 channels, and its weights take 3" in found.message
 
 
+@pytest.mark.parametrize(
+    "body", ["y = Conv<strides = [1]>(x, w3)", "y = QuantizeLinear(x, k)", "y = Transpose<perm = [1, 0]>(x)"]
+)
+def test_attributes_and_weights_that_fit_no_input(body):
+    assert [(f.code, f.node) for f in errors(net(body, k=np.ones(3, np.float32)))] == [("S004", "y")]
+
+
 def test_two_roots_each_get_the_advice_for_their_own_input():
     model = net("a = Conv(x, w5) b = Conv(z, w3) y = Add(a, b)", "float[1, 4, h, w] x, float[1, 4, p, q] z")
     first, second = errors(model, input_shapes={"x": [1, 4, 2, 2], "z": [1, 4, 2, 2]})
     assert ("`x` must be" in first.message, "`z`" in first.message, "`z` must be" in second.message) == (1, 0, 1)
 
 
-BRANCH = "y = If(c) <then_branch = a () => (float[?,?,?,?] p) { p = Conv(x, w5) }, else_branch = b () => (q) { q = Relu(x) }>"
+BRANCH = "y = If(c) <then_branch = a () => (p) { p = Conv(x, w5) }, else_branch = b () => (q) { q = Relu(x) }>"
 LOOP = "y = Loop(m, , x) <body = b (i, go, s) => (on, t) { on = Identity(go) t = Conv(s, w5) }>".replace(", ,", ', "",')
 
 
