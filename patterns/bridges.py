@@ -105,3 +105,15 @@ def shape_before_reshape(x: Term, shape: Term, allowzero: int, start: int, end: 
 def reshape_once(x: Term, second: Term) -> Term:
     """The second Reshape alone, since it copies no dimension from the first."""
     return op.Reshape(x, second, allowzero=1)
+
+
+@rewrites(lambda x, first, second, allowzero: op.Reshape(op.Reshape(x, first, allowzero=allowzero), second))
+def reshape_once_copying(x: Term, first: Term, second: Term, allowzero: int) -> Term:
+    """The second Reshape alone, with the dimensions that it would copy from the first spelt out."""
+    between, asked = op.Reshape(x, first, allowzero=allowzero), sizes_in(second)
+    require(asked is not None, "the length of its shape is not known")
+    dims = [
+        between.shape[axis] if size == 0 else size if isinstance(size, int) else op.Gather(second, [axis])
+        for axis, size in enumerate(asked or ())
+    ]
+    return op.Reshape(x, dims, allowzero=1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from onnx_rewrite import op, require, rewrites
+from onnx_rewrite import Domain, op, require, rewrites
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.ir.types import dtype_of
 from onnx_rewrite.patterns._precision import cast, holds_every
@@ -36,7 +36,7 @@ def idle_cast(x: Term, to: int) -> Term:
     return x
 
 
-@rewrites(lambda x: x + 0)
+@rewrites(lambda x: x + 0, domain=Domain("nothing tells -0 from 0, as a division by it would", lambda x: True))
 def idle_addition(x: Term) -> Term:
     """x + 0 = x"""
     return x

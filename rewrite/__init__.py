@@ -14,8 +14,13 @@ if TYPE_CHECKING:
     from onnx_rewrite.dsl.builder import op
     from onnx_rewrite.dsl.rule import Domain, decomposes, rewrites
     from onnx_rewrite.dsl.signals import require
+    from onnx_rewrite.passes.bisect import bisect
     from onnx_rewrite.passes.check import check_rule
+    from onnx_rewrite.passes.lint import lint
     from onnx_rewrite.passes.lower import Result, lower
+    from onnx_rewrite.passes.probe import probe
+    from onnx_rewrite.passes.repro import repro
+    from onnx_rewrite.passes.split import split
     from onnx_rewrite.passes.verify import verify
     from onnx_rewrite.passes.why import why
     from onnx_rewrite.targets import Target
@@ -48,12 +53,17 @@ __all__ = [
     "Target",
     "UsageError",
     "VerificationError",
+    "bisect",
     "check_rule",
     "decomposes",
+    "lint",
     "lower",
     "op",
+    "probe",
+    "repro",
     "require",
     "rewrites",
+    "split",
     "verify",
     "why",
 ]

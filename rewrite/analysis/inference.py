@@ -11,6 +11,7 @@ from onnx_rewrite.analysis.control_flow import TRACERS
 from onnx_rewrite.analysis.folding import mark_constant
 from onnx_rewrite.analysis.shape_values import mark_sizes
 from onnx_rewrite.analysis.shapes import SHAPES, SHAPES_OF_EACH, ShapeError
+from onnx_rewrite.arrays import from_array
 from onnx_rewrite.dsl.signals import Mistake, Undecided
 from onnx_rewrite.dsl.term import Call, Term
 from onnx_rewrite.ir import attributes as attribute_protos
@@ -116,7 +117,7 @@ def _by_onnx(schema: Schema, inputs: Inputs, attributes: Attributes, count: int)
             onnx.defs.get_schema(schema.op, PINNED_OPSET),
             node,
             {k: described(t.type) for k, t in named.items()},
-            {k: onnx.numpy_helper.from_array(t.value) for k, t in named.items() if _is_shown(schema, k, t)},
+            {k: from_array(t.value) for k, t in named.items() if _is_shown(schema, k, t)},
         )
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError, RuntimeError):
         return [UNKNOWN] * count

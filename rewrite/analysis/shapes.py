@@ -121,6 +121,16 @@ def _conv(x: Term, w: Term, *_: Any, group: int, **attributes: Any) -> Dims:
     return [dims[0], weights[0], *_windows(dims[2:], attributes.get("kernel_shape") or weights[2:], **attributes)]
 
 
+def _depth_to_space(x: Term, *, blocksize: int, **_: Any) -> Dims:
+    batch, channels, height, width = _dims(x)
+    return [batch, channels // blocksize**2, height * blocksize, width * blocksize]
+
+
+def _space_to_depth(x: Term, *, blocksize: int, **_: Any) -> Dims:
+    batch, channels, height, width = _dims(x)
+    return [batch, channels * blocksize**2, height // blocksize, width // blocksize]
+
+
 def _pool(x: Term, *, kernel_shape: list[int], **attributes: Any) -> Dims:
     return [*_dims(x)[:2], *_windows(_dims(x)[2:], kernel_shape, **attributes)]
 
@@ -307,6 +317,8 @@ SHAPES: dict[str, Callable[..., Dims | None]] = {
     **dict.fromkeys(["MaxPool", "AveragePool", "LpPool"], _pool),
     **dict.fromkeys(["Conv", "ConvInteger"], _conv),
     **dict.fromkeys(["MatMul", "MatMulInteger"], _matmul),
+    "DepthToSpace": _depth_to_space,
+    "SpaceToDepth": _space_to_depth,
     "Reshape": _reshape,
     "Transpose": _transpose,
     "Concat": _concat,

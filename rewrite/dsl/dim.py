@@ -13,6 +13,7 @@ from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.ir import sizes
 from onnx_rewrite.ir.sizes import Size, Symbol
 
+_MOST_STEPS_BACK = 8
 #: Builds a size as an int64 term of the given rank, 0 or 1.
 Recipe = Callable[[int], Term]
 
@@ -158,7 +159,21 @@ def dimension(term: Term, axis: int) -> int | Dim:
     size = (term.type.shape or ())[axis]
     if isinstance(size, int):
         return size
+    term, axis = _earliest(term, axis)
     return Dim(size, lambda rank: _op("Gather", _op("Shape", term), [axis] if rank else axis), (term, axis))
+
+
+def _earliest(term: Term, axis: int) -> tuple[Term, int]:
+    """The same size further back in the formula, so that no op is computed only to be measured."""
+    size = (term.type.shape or ())[axis]
+    for _ in range(_MOST_STEPS_BACK):
+        inputs = term.call.inputs if term.call is not None and term.name is None else ()
+        twins = [x for x in inputs if x is not None and not x.type.containers and size in (x.type.shape or ())]
+        if not twins:
+            break
+        term = next((x for x in twins if x.type.shape == term.type.shape), twins[0])
+        axis = (term.type.shape or ()).index(size)
+    return term, axis
 
 
 def whole_shape(dims: Sequence[Any]) -> Term | None:

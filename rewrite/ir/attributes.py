@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx
 
+from onnx_rewrite.arrays import from_array
 from onnx_rewrite.ir.types import Array
 
 Attributes: TypeAlias = dict[str, Any]
@@ -31,7 +32,7 @@ def to_proto(name: str, value: Any, kind: Any = None) -> onnx.AttributeProto:
     def stored(item: Any) -> Any:
         if isinstance(item, str):
             return item.encode(errors="surrogateescape")
-        return onnx.numpy_helper.from_array(item) if isinstance(item, np.ndarray) else item
+        return from_array(item) if isinstance(item, np.ndarray) else item
 
     if isinstance(value, list):
         kind = kind or (None if value else onnx.AttributeProto.INTS)

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import onnx
 
+from onnx_rewrite.arrays import code_of as code_of
+from onnx_rewrite.arrays import dtype_of as dtype_of
 from onnx_rewrite.ir import sizes
 from onnx_rewrite.ir.sizes import Size
 
@@ -77,17 +79,6 @@ UNKNOWN = Type()
 
 def _wrapped(text: str, containers: tuple[str, ...]) -> str:
     return "".join(f"{container}(" for container in containers) + text + ")" * len(containers)
-
-
-@functools.cache
-def dtype_of(code: int) -> DType:
-    """The NumPy dtype for a `TensorProto.DataType`, as in Cast's `to`."""
-    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
-
-
-@functools.cache
-def code_of(dtype: DType) -> int:
-    return int(onnx.helper.np_dtype_to_tensor_dtype(dtype))
 
 
 @functools.cache

@@ -35,7 +35,9 @@ class Blocker:
 
 
 def blocker_for(node: Node, path: tuple[str, ...], failure: NoRoute) -> Blocker:
-    reasons = tuple(f"{rule.name}: {_explained(why)}" for rule, why in failure.attempts)
+    # The rules that got furthest first.
+    attempts = sorted(failure.attempts, key=lambda attempt: (attempt[0].is_built_in, isinstance(attempt[1], str)))
+    reasons = tuple(f"{rule.name}: {_explained(why)}" for rule, why in attempts)
     return Blocker(node.label, node.op, path, failure.what, reasons, frozenset(failure.opsets), _signature(node))
 
 

@@ -26,6 +26,8 @@ _PER_ELEMENT = {
 }
 #: Multiply-adds in a matrix product run this much faster than elementwise ops.
 _PRODUCT_SPEED = 16
+#: Beyond this many times the node's own time, and this much in all, a fallback is better than a route.
+_MOST_SLOWDOWN, _NOTICEABLE = 32, 1e6
 
 
 class Cost(NamedTuple):
@@ -43,6 +45,10 @@ class Cost(NamedTuple):
 def overflows(rule: Rule, target: Target) -> bool:
     """Whether a rule counts on float32 for its inner values, on a target that computes them in fewer bits."""
     return rule.needs_float32 and computes_in_16_bits(target)
+
+
+def is_worse_than_fallback(cost: Cost, call: Call) -> bool:
+    return cost.time > max(_MOST_SLOWDOWN * running_time(call), _NOTICEABLE)
 
 
 def computes_in_16_bits(target: Target) -> bool:

@@ -9,12 +9,13 @@ from onnx_rewrite.analysis.folding import is_worth_folding
 from onnx_rewrite.analysis.memo import Memo
 from onnx_rewrite.analysis.scope import form_key
 from onnx_rewrite.dsl.signals import StepAside
-from onnx_rewrite.dsl.term import Body, Term
+from onnx_rewrite.dsl.term import Body, Call, Term
 from onnx_rewrite.ir import attributes
 from onnx_rewrite.ir.graph import Node
 from onnx_rewrite.opsets.form import Form
 from onnx_rewrite.opsets.schemas import schema_of
 from onnx_rewrite.planning.blockers import Blocker, blocker_for
+from onnx_rewrite.planning.cost import is_worse_than_fallback
 from onnx_rewrite.planning.emission import Stencil
 from onnx_rewrite.planning.route import NoRoute, Route
 from onnx_rewrite.planning.sweep import Edit, Place, Sweep, Work
@@ -34,6 +35,8 @@ class Lowering(Sweep):
         #: Nodes with no route, each followed by the calls that it stands in; with whether it may stay all the same.
         self.stuck: list[tuple[Sequence[Node], Blocker, bool]] = []
         self._made_constant: set[Term] = set()
+        #: The sizes that come from a node with no route.
+        self._out_of_reach: set[str] = set()
         self._stencils: Memo[Stencil] = Memo()
         self._settled: dict[tuple[str, int], bool] = {}
 
@@ -50,6 +53,8 @@ class Lowering(Sweep):
     def rewrite(self, node: Node, inputs: Inputs, terms: Sequence[Term], place: Place) -> Node | None:
         if (self._made_constant or self.folds_shapes) and self._follows_from_constants(node, inputs, terms, place):
             return None
+        if self._out_of_reach and self._does_without_sizes(node, terms, place):
+            return None
         if self._is_settled(node.op, node.opset):
             return node
         if (kept := self._kept(node, inputs, terms, place)) is not None:
@@ -57,6 +62,7 @@ class Lowering(Sweep):
         try:
             self._lower(node, inputs, terms, place)
         except NoRoute as failure:
+            self._out_of_reach.update(name for name, term in zip(node.outputs, terms) if term.sizes is not None)
             has_own_rule = any(not rule.is_built_in for rule, _ in failure.attempts)
             blocker = blocker_for(node, place.path, failure)
             form = place.scope.form_of(node, inputs, [term.type for term in terms])
@@ -114,6 +120,20 @@ class Lowering(Sweep):
             return True
         return False
 
+    def _does_without_sizes(self, node: Node, terms: Sequence[Term], place: Place) -> bool:
+        """Rewrite a reader of sizes that are out of reach so that it needs none, as a Reshape with 0 and -1 does."""
+        if self._out_of_reach.isdisjoint(node.inputs):
+            return False
+        if all(term.sizes is not None for term in terms):
+            self._out_of_reach.update(node.outputs)
+            return False
+        with suppress(NoRoute):
+            route = self.planner.route(terms, away_from=terms[0].call)
+            if self._out_of_reach.isdisjoint(term.name for term in route.needs if term is not None):
+                self._replace(node, terms, route, place)
+                return True
+        return False
+
     def _lower(self, node: Node, inputs: Inputs, terms: Sequence[Term], place: Place) -> None:
         wanted = place.scope.wanted(node)
         if node.bodies or node.op == "Constant":
@@ -127,6 +147,8 @@ class Lowering(Sweep):
             return
         store = self._stencils.watch(key, inputs)
         route = self._route(terms, wanted)
+        if self.target.falls_back and self._is_valid_as_it_is(node):
+            _check_worth(route, terms[0].call)
         edit = self._replace(node, terms, route, place, route)
         stays_local = {term.name for term in route.needs if term is not None} <= set(node.inputs)
         if stays_local and edit.after and not edit.others and not any(new.bodies for new in edit.after):
@@ -142,6 +164,12 @@ class Lowering(Sweep):
         if node.op != "Constant":
             self._made_constant.update(place.scope[name] for name, term in edit.others.items() if term.name is None)
         return edit
+
+
+def _check_worth(route: Route, call: Call | None) -> None:
+    rules = list(route.rules)
+    if call and rules and all(rule.is_built_in for rule in rules) and is_worse_than_fallback(route.cost, call):
+        raise NoRoute(call.op, [(rules[0], "its route would be far slower than falling back")])
 
 
 def _spells(written: Form, wanted: Form) -> bool:

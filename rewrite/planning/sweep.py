@@ -201,6 +201,8 @@ class Sweep:
         position, count = len(graph.nodes), len(edits)
         graph.declared.update((name, value) for name, value in inlined.declared.items() if name not in graph.declared)
         graph.idle |= (unread := inlined.unread() - set(call.outputs))
+        read_inside = graph.idle.intersection(call.outputs) - inlined.unread()
+        graph.idle -= read_inside
         self.callers.append(call)
         self._visit(inlined.nodes, place)
         self.callers.pop()
@@ -209,6 +211,7 @@ class Sweep:
             graph.idle -= unread
             return
         graph.nodes[position:] = [call]
+        graph.idle |= read_inside
         for name in filter(None, call.outputs):
             scope.bind([name], [standing_for(scope.terms[name]) if name in scope.terms else Term(types.UNKNOWN)])
 

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, TensorProto
 
+from onnx_rewrite.arrays import dtype_of, to_array
 from onnx_rewrite.errors import ModelError
 from onnx_rewrite.storage import formats, reading, writing
 from onnx_rewrite.storage.layout import Layout
@@ -46,7 +47,7 @@ class Stored:
     def array(self, tensor: TensorProto) -> np.ndarray[Any, Any]:
         """The values of a stub, read now, or of an ordinary tensor."""
         if weight := self._weights.behind(tensor):
-            dtype = np.dtype(helper.tensor_dtype_to_np_dtype(tensor.data_type))
+            dtype = dtype_of(tensor.data_type)
             if dtype.isbuiltin == 1:  # not packed, so read in place
                 data = np.empty(weight.span.size, np.uint8)
                 for index, chunk in enumerate(weight.span.chunks()):
@@ -55,7 +56,7 @@ class Stored:
             tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=weight.span.read())
         check_size(tensor)
         try:
-            return numpy_helper.to_array(tensor)
+            return to_array(tensor)
         except (ValueError, TypeError) as error:
             raise ModelError(f"cannot read {described(tensor)}: {error}") from None
 

@@ -124,3 +124,33 @@ def test_quantised_weights_stay_next_to_their_reader():
     result = lowered(model, deny=["Gemm"])
     assert ops(result) == ["DequantizeLinear", "MatMul"]
     assert_same(model, result, x=random(2, 4))
+
+
+def test_a_dynamic_expand_of_high_rank_fits_within_max_rank():
+    model = parse(
+        """(float[n, 2, t, 4] x) => (float[n, 6, t, 4] y)
+        <int64[1] at = {2}, int64[5] copies = {1, 1, 3, 1, 1}, int64[4] heads = {0, 6, -1, 4}>
+        { u = Unsqueeze(x, at) e = Expand(u, copies) y = Reshape(e, heads) }"""
+    )
+    result = lowered(model, Target(max_rank=4))
+    assert max(len(type_.shape.dim) for type_ in inner_types(result)) <= 4
+    assert_same(model, result, x=random(3, 2, 5, 4))
+
+
+def test_a_reshape_does_without_a_refused_shape():
+    model = parse(
+        """(float[n, 4, 6] x) => (float[n, 24] y) <int64[1] first = {0}, int64[1] rest = {-1}>
+        { s = Shape(x) n = Gather(s, first) t = Concat<axis = 0>(n, rest) y = Reshape(x, t) }"""
+    )
+    result = lowered(model, deny=["Shape"])
+    assert ops(result) == ["Reshape"]
+    assert_same(model, result, x=random(3, 4, 6))
+
+
+def test_a_fallback_is_better_than_a_far_slower_route():
+    model = parse("(float[64, 256] x, float[256, 256] w) => (float[64, 256] y) { y = MatMul(x, w) }")
+    allowed = ["Reshape", "Unsqueeze", "Mul", "Add", "Slice", "Squeeze"]
+    assert "MatMul" not in ops(lowered(model, Target(allow=allowed), verify=False))
+    result = onnx_rewrite.lower(model, Target(allow=allowed, fallback=True), verify=False)
+    assert "far slower than falling back" in str(result.report)
+    assert result.model == model
