@@ -23,19 +23,26 @@ def _wide(term: Term | None) -> Any:
     return 0.0 if term is None else term.value.astype(np.float64)
 
 
+def _held(x: Term, *folded: Array) -> tuple[Array, ...]:
+    """The new weights may overflow where the layer's results do not, since small inputs kept those in range."""
+    require(all(np.isfinite(values.astype(x.dtype)).all() for values in folded), f"a weight would overflow {x.dtype}")
+    return folded
+
+
 def _conv(gain: Array, shift: Array, x: Term, w: Term, b: Term | None = None, **layer: Any) -> Term:
-    return op.Conv(x, _wide(w) * gain.reshape(-1, *[1] * (w.rank - 1)), _wide(b) * gain + shift, **layer)
+    return op.Conv(x, *_held(x, _wide(w) * gain.reshape(-1, *[1] * (w.rank - 1)), _wide(b) * gain + shift), **layer)
 
 
 def _conv_transpose(gain: Array, shift: Array, x: Term, w: Term, b: Term | None = None, **layer: Any) -> Term:
     groups = layer["group"]  # the weights are [inputs, outputs of the input's group, ...]
     gains = gain.reshape(groups, -1).repeat(w.shape[0] // groups, axis=0).reshape(*w.shape[:2], *[1] * (w.rank - 2))
-    return op.ConvTranspose(x, _wide(w) * gains, _wide(b) * gain + shift, **layer)
+    return op.ConvTranspose(x, *_held(x, _wide(w) * gains, _wide(b) * gain + shift), **layer)
 
 
 def _gemm(gain: Array, shift: Array, x: Term, w: Term, b: Term | None = None, *, beta: float, **layer: Any) -> Term:
     require(x.rank == 2, "the channels are not the columns")
-    return op.Gemm(x, _wide(w) * (gain[:, None] if layer["transB"] else gain), beta * _wide(b) * gain + shift, **layer)
+    weights = _wide(w) * (gain[:, None] if layer["transB"] else gain)
+    return op.Gemm(x, *_held(x, weights, beta * _wide(b) * gain + shift), **layer)
 
 
 def _per_channel(term: Term, y: Term) -> Array:

@@ -97,10 +97,16 @@ def _like_scale(factor: Term, scale: Term, x: Term) -> Term:
     return spread
 
 
+def _rescaled(scale: Term, factor: Term, x: Term) -> Term:
+    product = scale * _like_scale(factor, scale, x)
+    require(np.isfinite(product.value).all(), "the new scale is not finite")
+    return product
+
+
 @rewrites(lambda x, scale, factor, **rest: op.LayerNormalization(x, scale, **rest) * factor)
 def scale_into_layer_norm(x: Term, scale: Term, factor: Term, **rest: Any) -> Term:
     """LayerNormalization(x, scale · factor)"""
-    return op.LayerNormalization(x, scale * _like_scale(factor, scale, x), **rest)
+    return op.LayerNormalization(x, _rescaled(scale, factor, x), **rest)
 
 
 @rewrites(lambda x, scale, bias, **rest: op.LayerNormalization(x, scale, **rest) + bias)
@@ -112,7 +118,7 @@ def bias_into_layer_norm(x: Term, scale: Term, bias: Term, **rest: Any) -> Term:
 @rewrites(lambda x, scale, factor, **rest: op.RMSNormalization(x, scale, **rest) * factor)
 def scale_into_rms_norm(x: Term, scale: Term, factor: Term, **rest: Any) -> Term:
     """RMSNormalization(x, scale · factor)"""
-    return op.RMSNormalization(x, scale * _like_scale(factor, scale, x), **rest)
+    return op.RMSNormalization(x, _rescaled(scale, factor, x), **rest)
 
 
 def _l2_normalized(x: Term, axes: Term) -> Term:
