@@ -40,7 +40,8 @@ class _Tidying(Sweep):
 
     def rewrite(self, node: Node, inputs: Sequence[Term | None], terms: Sequence[Term], place: Place) -> Node | None:
         with suppress(NoRoute):
-            if node.outputs and not any(place.scope.wanted(node)):
+            # A function is not inlined only to drop one of its outputs.
+            if node.outputs and not any(any(place.scope.wanted(each)) for each in (node, *self.callers)):
                 self.replace([node], terms, Route(), place)
             elif node.op == "If" and inputs[0] is not None and inputs[0].constant:
                 self.replace([node], terms, self.planner.route(terms, away_from=terms[0].call), place)

@@ -30,6 +30,8 @@ from onnx_rewrite.targets.kernels import has_kernel
 
 MOST_DEPTH = 14
 MOST_SEARCHES = 3000
+#: After this many searches for one node, the first exact route for each call will do.
+_PATIENCE = 150
 #: A route that is known is followed again for each call that takes it.
 MOST_STEPS = 30_000
 _TOO_DEEP, _TOO_LONG = object(), object()
@@ -278,7 +280,8 @@ class Planner:
         to_beat: tuple[object, ...] = (math.inf,)
         for candidate in sorted(candidates, key=lambda c: c.rank(c.estimate)):
             rule, results, since, estimate, _ = candidate
-            if candidate.rank(estimate) >= to_beat:
+            is_good_enough = best is not None and self._searches > _PATIENCE and not best[1].cost.error
+            if is_good_enough or candidate.rank(estimate) >= to_beat:
                 break
             self._under_way.add((rule, kind))
             try:

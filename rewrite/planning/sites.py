@@ -32,7 +32,8 @@ def sites_of(plan: Plan, original: onnx.ModelProto) -> Iterator[Site]:
             continue
         models = functools.partial(_models, edit, inputs, original, plan.opset)
         rules = tuple(rule.name for rule in edit.rules)
-        yield Site(node.label, node.op, rules, models, is_tappable, edit.form, sum(rule.error for rule in edit.rules))
+        bound = sum(rule.error for rule in edit.rules)
+        yield Site(node.label, node.op, rules, models, is_tappable, edit.form, bound, takes_any_inputs=is_free)
 
 
 def _outputs(edit: Edit) -> list[str]:
