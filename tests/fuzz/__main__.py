@@ -1,0 +1,48 @@
+"""Lower random models to random targets, and print each fault with a small model that shows it.
+
+cd tests && python -m fuzz --models 20000 --seed 0 --keep faults
+"""
+
+import argparse
+import sys
+import time
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from fuzz.cases import draw
+from fuzz.judging import SOUND, judge
+from fuzz.shrinking import shrunk
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--models", type=int, default=1000, help="how many models to try")
+    parser.add_argument("--seed", type=int, default=0, help="the first model's; each next model has the next seed")
+    parser.add_argument("--verify-every", type=int, default=50, metavar="N", help="run the verifier on one model in N")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="shrink each fault, and write it and its inputs here")
+    arguments = parser.parse_args()
+    counts, verified = Counter(), 0
+    for seed in range(arguments.seed, arguments.seed + arguments.models):
+        case, verify = draw(seed), seed % arguments.verify_every == 0
+        kind, detail = judge(case, verify)
+        counts[kind] += 1
+        verified += verify and kind in ("lowered", "unchanged", "false alarm")
+        if kind not in SOUND:
+            if arguments.keep:
+                if kind != "endless":
+                    case = shrunk(case, verify)
+                    detail = judge(case, verify).detail
+                arguments.keep.mkdir(parents=True, exist_ok=True)
+                (arguments.keep / f"{seed}.onnxtxt").write_text(onnx.printer.to_text(case.model))
+                np.savez(arguments.keep / f"{seed}.npz", **case.samples[0])
+            print(f"seed {seed}: {kind}: {' '.join(detail.split())[:300]}; {case.options}", flush=True)
+    print(", ".join(f"{count:,} {kind}" for kind, count in counts.most_common()))
+    print(f"the verifier ran on {verified:,}; {time.process_time():.0f} CPU seconds")
+    return int(not counts.keys() <= set(SOUND))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
