@@ -51,7 +51,9 @@ class Subject:
         stored = storage.load(path)
         self.flow = flow = Flow(stored, self.feeds, Stepper(stored))
         live = [name for name in flow.producer if name not in flow.static and flow.values.is_tensor(name)]
-        self.floats = [name for name in live if flow[name].dtype == np.float32]
+        # An overflow would be a fault and no noise, so what comes near the end of float16's range is left alone.
+        floats = (name for name in live if flow[name].dtype == np.float32)
+        self.floats = [name for name in floats if np.abs(flow[name]).max(initial=0) < 3e4]
         # An Identity may be one that stands for the end of an If.
         self.nodes = [node for node in flow.nodes if node.outputs[0] in self.floats and node.op != "Identity"]
         self.noise = {noise: self.shift({"noise": noise, "floats": self.floats}) for noise in NOISES}

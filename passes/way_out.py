@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,17 +16,30 @@ from onnx_rewrite.bisection.bench import Bench, Trial
 from onnx_rewrite.bisection.findings import Finding
 from onnx_rewrite.bisection.flow import Flow
 from onnx_rewrite.bisection.results import WayOut
+from onnx_rewrite.equivalence import graphs
 from onnx_rewrite.errors import Error
 from onnx_rewrite.ir.graph import Node
 from onnx_rewrite.opsets.schemas import schema_of
 from onnx_rewrite.passes.options import request_for
+from onnx_rewrite.passes.simplify import simplify
 from onnx_rewrite.planning.plan import plan
 from onnx_rewrite.storage import Stored
 from onnx_rewrite.targets import Target, to_toml
+from onnx_rewrite.targets.operands import BROADCASTING_OPS
 from onnx_rewrite.text import listed
 
 _TARGET_FILE = "avoid.toml"
-_FORMS = ("end_before_start", "inner_axis", "asymmetric_pads", "depthwise", "fractional_scale", "broadcasting")
+_WINDOWS = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "LpPool")
+#: The forms of the target vocabulary that backends are known to get wrong, and the ops that have them.
+_FORMS: dict[str, Collection[str]] = {
+    "end_before_start": ["Slice"],
+    "inner_axis": ["Softmax", "LogSoftmax", "Hardmax", "CumSum", "TopK", "ArgMax", "ArgMin"],
+    "asymmetric_pads": _WINDOWS,
+    "depthwise": _WINDOWS[:2],
+    "fractional_scale": ["Resize"],
+    "float_to_int": ["Cast"],
+    "broadcasting": BROADCASTING_OPS,
+}
 #: What leaving these out means.
 _IMPLIED = {"strides": 1, "dilations": 1, "pads": 0, "output_padding": 0}
 #: The runs that one form of culprit may spend on cures narrower than --deny.
@@ -40,12 +53,13 @@ class _Cure:
     deny: tuple[str, ...] = ()
     refuse: tuple[dict[str, Any], ...] = ()
     fixes_shapes: bool = False
+    folds: bool = False
 
     def __or__(self, other: _Cure) -> _Cure:
         deny = tuple(dict.fromkeys(self.deny + other.deny))
         refuse = self.refuse + tuple(entry for entry in other.refuse if entry not in self.refuse)
         kept = tuple(entry for entry in refuse if entry["ops"] not in deny)
-        return _Cure(deny, kept, self.fixes_shapes or other.fixes_shapes)
+        return _Cure(deny, kept, self.fixes_shapes or other.fixes_shapes, self.folds or other.folds)
 
     def target(self) -> Target:
         return Target(name="avoid", refuse=list(self.refuse))
@@ -65,12 +79,9 @@ def way_out(findings: Sequence[Finding], path: str) -> WayOut:
         else:
             cure |= found
     confirmed = None
-    if (
-        not uncured
-        and not bench.device.is_batched
-        and (lowered := _lowered(bench.original.model, cure, bench.original))
-    ):
-        confirmed = all(_passes(b, b.whole(lowered)) for b in dict.fromkeys(finding.bench for finding in findings))
+    if not uncured and not bench.device.is_batched:
+        lowered, benches = _lowered(bench.original.model, cure, bench.original), {f.bench for f in findings}
+        confirmed = lowered is not None and all(_passes(other, other.whole(lowered)) for other in benches)
     advice = _lowering(cure, bench.original, path, confirmed)
     if uncured:
         return _with_split(advice, uncured, "lowered.onnx" if advice.commands else path, "`lower` has no cure for")
@@ -83,6 +94,8 @@ def _cure_for(finding: Finding, so_far: _Cure) -> _Cure | None:
     bench, piece = finding.bench, finding.trial.piece
     if finding.needs_dynamic_shapes():
         return _Cure(fixes_shapes=True)
+    if all(map(bench.cutter.is_static, piece.steps)) and not any(n.op == "DequantizeLinear" for n in finding.nodes):
+        return _Cure(fixes_shapes=True, folds=True)
     job, tries = bench.job(piece), 0
     for cure in itertools.chain([so_far] * bool(so_far.refuse), _candidates(finding)):
         if cure.refuse and tries >= _MOST_NARROW_TRIES:
@@ -120,7 +133,7 @@ def _conditions(node: Node, others: Sequence[Node], flow: Flow) -> list[dict[str
     theirs = [_traits(other, flow) for other in others[:200]]
     traits = sorted(_traits(node, flow), key=lambda trait: sum(trait in group for group in theirs))
     telling = [trait for trait in traits if not theirs or not all(trait in group for group in theirs)]
-    return [*telling, *({"form": form} for form in _FORMS)]
+    return [*telling, *({"form": form} for form, ops in _FORMS.items() if node.op in ops)]
 
 
 def _traits(node: Node, flow: Flow) -> list[dict[str, Any]]:
@@ -151,22 +164,24 @@ def _lowered(model: Stored, cure: _Cure, flow: Flow) -> Stored | None:
     try:
         shapes = _input_shapes(flow) if cure.fixes_shapes and model is flow.model else None
         request = request_for(model.proto, cure.target(), cure.deny, input_shapes=shapes)
-        planned = plan(model.with_proto(copied(model.proto)), request)
+        planned = plan(model.with_proto(copied(model.proto)), replace(request, passes=[simplify] * cure.folds))
         return None if planned.blockers or not (planned.work.edits or shapes) else planned.write()
     except Error:
         return None
 
 
 def _input_shapes(flow: Flow) -> dict[str, list[int]]:
-    return {
-        name: list(value.shape) for name, value in flow.feeds.items() if isinstance(value, np.ndarray) and value.ndim
-    }
+    """The sample's, for the inputs that are dynamic."""
+    dims = {value.name: graphs.dims_of(value.type) for value in flow.model.proto.graph.input}
+    arrays = {name: value for name, value in flow.feeds.items() if isinstance(value, np.ndarray) and value.ndim}
+    return {name: list(array.shape) for name, array in arrays.items() if dims[name] != list(array.shape)}
 
 
 def _lowering(cure: _Cure, flow: Flow, path: str, confirmed: bool | None) -> WayOut:
     flags = ["--deny", ",".join(cure.deny)] * bool(cure.deny) + ["--target", _TARGET_FILE] * bool(cure.refuse)
     for name, shape in _input_shapes(flow).items() if cure.fixes_shapes else ():
         flags += ["--input-shape", f"{name}:{','.join(map(str, shape))}"]
+    flags += ["--pass", "simplify"] * cure.folds
     command = shlex.join(["onnx-rewrite", "lower", path, "-o", "lowered.onnx", *flags])
     lines = to_toml(cure.target()) if cure.refuse else ""
     return WayOut((command,) * bool(flags), cure.deny, lines[lines.find("[[") :], confirmed=confirmed)

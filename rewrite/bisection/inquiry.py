@@ -67,7 +67,8 @@ class Inquiry:
             self.status = "waiting"
             self.notes.append("README.txt in the folder says how to answer; then run this command again")
         self.findings.sort(key=lambda finding: finding.position)
-        if 4 * len(self.findings) > len(self.benches[0].cutter.nodes) > 16 and self._may_guess:
+        wrong = sum(finding.trial.failure is None for finding in self.findings)
+        if 4 * wrong > len(self.benches[0].cutter.nodes) > 16 and self._may_guess:
             self.notes.append("so many culprits suggest coarser arithmetic: try --precision bfloat16 or int8")
 
     def _samples(self, inputs: Inputs | None) -> list[Feeds]:

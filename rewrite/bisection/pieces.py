@@ -73,17 +73,20 @@ class Cutter:
         return [self.piece(piece.steps[w[0] : w[-1] + 1]) for w in windows if len(live) > 2 * _SEAM]
 
     def widened(self, piece: Piece) -> Piece:
-        """Grown until only float32 tensors cross its edge, and none between an op and its quantisers."""
-        flow, inside, pending = self._flow, set(piece.steps), list(piece.steps)
+        """Grown until it has work at run time, only float32 crosses its edge, and its ops have their quantisers."""
+        flow, pending = self._flow, list(piece.steps)
+        while self.is_static(pending[-1]) and (later := [n for n in self._neighbours[pending[-1]] if n > pending[-1]]):
+            pending.append(min(later))
+        inside, own = set(pending), set(pending)
         while pending and len(inside) < _MOST_WIDENED:
             for other in self._neighbours[step := pending.pop(0)] - inside:
                 source, reader = sorted((step, other))
                 names = [name for name in self._gives[source] if reader in self._readers[name]]
                 is_odd = any(flow.values.is_tensor(name) and flow[name].dtype.name != "float32" for name in names)
-                # A unit ends at its quantisers, and a constant that is no quantised weight crosses nothing.
+                # A unit ends at its quantisers, and a constant is fed as one unless it leads to another.
                 is_constant = other == source and self.is_static(source)
-                joins = self._is_unit(source, reader) and (step in piece.steps or is_constant)
-                if joins or (is_odd and not is_constant):
+                joins = self._is_unit(source, reader) and (step in own or is_constant)
+                if joins or (self.is_static(step) if is_constant else is_odd):
                     inside.add(other)
                     pending.append(other)
         return self.piece(inside)

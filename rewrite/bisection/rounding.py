@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from onnx_rewrite.bisection.stepping import Stepper
+from onnx_rewrite.equivalence.diagnosis import FLOAT16_MAX
 from onnx_rewrite.equivalence.graphs import QUANTISERS
-from onnx_rewrite.equivalence.tolerance import Array
+from onnx_rewrite.equivalence.tolerance import HUGE, Array, is_rounded
 from onnx_rewrite.ir.graph import Node
 
 #: The bits after the point that each precision keeps. float32 is given fewer than it has, for reordered sums.
@@ -61,24 +62,23 @@ class Rounding:
         return outputs if self._static.issuperset(node.outputs) else [self.nudged(output) for output in outputs]
 
     def nudged(self, value: Any) -> Any:
-        """A value that the precision holds exactly stays as it is, as do masks and whole numbers."""
-        if not isinstance(value, np.ndarray) or not value.size or value.dtype.name not in (*BITS, "float64"):
+        """Masks stay as they are, and so does a value that the precision holds exactly."""
+        if not isinstance(value, np.ndarray) or not value.size or not is_rounded(value.dtype):
             return value
-        if value.dtype.kind == "i":
-            return value
-        flat = np.ascontiguousarray(value, np.float32).ravel()
+        flat, step = np.ascontiguousarray(value, np.float32).ravel(), np.float32(self._habits.step(value.dtype))
+        is_mask = ~(np.abs(flat) < (FLOAT16_MAX * 0.99 if value.dtype == np.float16 else HUGE))
+        amounts = self._amounts(flat.size)
         if self._habits.precision == "int8":
-            span = np.ptp(flat[np.abs(flat) < 1e30], keepdims=False) if (np.abs(flat) < 1e30).any() else 0
-            moved = np.where(flat == np.round(flat), flat, flat + self._amounts(flat.size) * np.float32(span / 255))
+            moved = flat + amounts * np.ptp(np.where(is_mask, 0, flat)) / 255
+            is_exact = flat == np.round(flat)
         elif value.itemsize == 2:
-            moved = np.where(flat * 2 == np.round(flat * 2), flat, self._scaled(flat, self._habits.step(value.dtype)))
+            moved, is_exact = flat * (1 + step * amounts), flat * 2 == np.round(flat * 2)
         else:
-            dropped = np.uint32((1 << 23 - BITS[self._habits.precision]) - 1)
-            moved = self._scaled(flat, self._habits.step(value.dtype))
-            bits = moved.view(np.uint32)
-            bits += dropped >> 1
-            bits &= ~dropped
-            np.copyto(moved, flat, where=flat.view(np.uint32) & dropped == 0)
+            moved, dropped = flat * (1 + step * amounts), np.uint32((1 << 23 - BITS[self._habits.precision]) - 1)
+            # Rounded again, so that an op that only moves it adds no more.
+            moved = ((moved.view(np.uint32) + (dropped >> 1)) & ~dropped).view(np.float32)
+            is_exact = flat.view(np.uint32) & dropped == 0
+        moved = np.where(is_exact | is_mask, value.ravel(), moved)
         if self._habits.careless and self._habits.narrow:
             moved = np.where(np.abs(moved) < 2**-14, moved.astype(np.float16), moved)
         return moved.reshape(value.shape).astype(value.dtype, copy=False)
@@ -89,10 +89,6 @@ class Rounding:
     def _amounts(self, count: int) -> Array:
         start = self._rng.integers(_POOL)
         return self._pool[start : start + count] if count <= _POOL else np.resize(self._pool[start:], count)
-
-    def _scaled(self, flat: Array, step: float) -> Array:
-        scaled: Array = flat * (1 + np.float32(step) * self._amounts(flat.size))
-        return scaled
 
     def _spread(self, value: Any, share: float) -> Any:
         """With an error in proportion to the whole tensor, as sums have."""

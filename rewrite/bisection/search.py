@@ -99,7 +99,7 @@ class Search:
                 open_ = [trial for trial in open_ if _stands_out(trial, usual) or _last_score(trial).error > MURKY]
             if not open_:
                 return
-            found, trial = len(self.culprits), max(open_, key=lambda trial: _last_score(trial).ratio)
+            found, trial = len(self.culprits), max(open_, key=_suspicion)
             self.doubtful.remove(trial)
             self._examine(trial)
             start = len(bench.trials) if len(self.culprits) > found else start
@@ -111,8 +111,15 @@ class Search:
             self.culprits.append((trial, score))
 
     def _is_due_to_the_cut(self, trial: Trial) -> bool:
-        """Some backends take only floats at their ends, or an op only between its quantisers."""
-        return trial.failure is not None and self.bench.run(self._cutter.widened(trial.piece)).failure is None
+        """Some backends take only floats at their ends, an op only between quantisers, or no model without input."""
+        if trial.failure is None:
+            return False
+        widened = self._cutter.widened(trial.piece)
+        if self.bench.run(widened).failure is None:
+            return True
+        context = self._cutter.piece(set(widened.steps) - set(trial.piece.steps))
+        is_static = all(map(self._cutter.is_static, trial.piece.steps))
+        return is_static and bool(context.steps) and self.bench.run(context).failure is not None
 
     def _is_excused_overflow(self, trial: Trial) -> bool:
         """The node that first leaves float16's range is to blame, not its readers, and only if the outputs suffer."""
@@ -166,6 +173,11 @@ class Search:
 def _last_score(trial: Trial) -> Score:
     """A piece that the device refuses comes first among the doubts: nothing at all is known of it."""
     return Score(1.0, error=1.0) if trial.failure else next(reversed(trial.scores.values()), Score())
+
+
+def _suspicion(trial: Trial) -> float:
+    """A large error is worth a look even where rounding could explain it."""
+    return max(_last_score(trial).ratio, 5 * _last_score(trial).error)
 
 
 def _stands_out(trial: Trial, usual: float) -> bool:

@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import numpy as np
@@ -47,7 +48,7 @@ def test_every_independent_culprit_is_found_the_earliest_first():
 def test_a_fault_of_fusion_is_found_wherever_the_cuts_fall():
     model = chain(5)
     names = [node.name for node in model.graph.node]
-    for pair in zip(names, names[1:]):
+    for pair in itertools.pairwise(names):
         found = bisect(model, inputs=X, backend=device(fuses(*pair)))
         assert [culprit.nodes for culprit in found.culprits] == [pair]
 
@@ -63,17 +64,16 @@ def test_a_backend_that_takes_nothing_has_no_culprit():
         bisect(chain(2), inputs=X, backend=lambda model, feeds: 1 / 0)
 
 
-@pytest.mark.parametrize(("faults", "culprits"), [((refuses("Erf"),), ["e"]), ((scales("e"),), ["e"])])
-def test_what_a_backend_refuses_only_at_a_cut_is_no_culprit(faults, culprits):
+@pytest.mark.parametrize(("fault", "name"), [(refuses, "e"), (scales, "e"), (refuses, "s")])
+def test_what_a_backend_refuses_only_at_a_cut_is_no_culprit(fault, name):
     def floats_only(model, feeds):
+        assert feeds
         assert all(v.type.tensor_type.elem_type == 1 for v in [*model.graph.input, *model.graph.output])
-        return device(*faults)(model, feeds)
+        return device(fault(name))(model, feeds)
 
-    body = "n = Neg(x) p = Less(n, x) w = Where(p, x, n) e = Erf(w)"
-    assert (
-        blamed(bisect(named(parse(f"(float[4, 16] x) => (float[4, 16] e) {{ {body} }}")), None, X, backend=floats_only))
-        == culprits
-    )
+    body = "n = Neg(x) p = Less(n, x) w = Where(p, x, n) s = Shape(x) ones = ConstantOfShape(s) v = Add(w, ones)"
+    model = named(parse(f"(float[4, 16] x) => (float[4, 16] e) {{ {body} e = Erf(v) }}"))
+    assert blamed(bisect(model, inputs=X, backend=floats_only)) == [name]
 
 
 def quantised():
@@ -114,6 +114,14 @@ def test_an_overflow_is_blamed_on_the_node_that_first_leaves_the_range():
     found = bisect(model, inputs=X, backend=device(rounds_to=HALF))
     assert blamed(found) == ["square"]
     assert "overflow" in found.culprits[0].detail
+
+
+def test_a_mask_does_not_drown_a_fault():
+    body = "mask = Mul(off, lowest) sum = Add(x, mask) p = Softmax(sum) y = Tanh(p)"
+    model = parse(f"(float[4, 16] x, float[16] off) => (float[4, 16] y) {{ {body} }}", lowest=np.finfo("f4").min)
+    found = bisect(named(model), inputs=X | {"off": np.arange(16) > 12}, backend=device(scales("p")))
+    assert blamed(found) == ["p"]
+    assert max(check.allowed for check in found.depth.checks) < 0.02
 
 
 def test_a_slight_error_is_noted_and_counts_at_float32():
