@@ -200,6 +200,13 @@ def no_negative_indices(form: Form) -> None:
         form.set_input(1, constant(indices.value % size, indices.dtype))
 
 
+@before(11, "OneHot")
+def negative_indices_were_off(form: Form) -> None:
+    indices = form.input(0)
+    is_natural = indices.dtype.kind == "u" or (indices.constant and (indices.value >= 0).all())
+    require(is_natural, "OneHot with indices that may be negative")
+
+
 @before(10, "Slice")
 def unit_steps(form: Form) -> None:
     if (steps := form.input(4)) is not None:

@@ -117,15 +117,13 @@ class Emission:
         domain, _, op_type = form.op.rpartition("::")
         proto, bodies = onnx.NodeProto(op_type=op_type, domain=domain or None), []
         schema = schema_of(form.op, form.opset)
+        defaults = schema.defaults if schema else {}
+        spelt_out = {*_ALWAYS_WRITTEN, *self.planner.target.spelt_out(form.op)}
         for key, value in sorted(form.attributes.items()):
             if isinstance(value, Body):
                 attribute = proto.attribute.add(name=key, type=onnx.AttributeProto.GRAPH)
                 bodies.append(self._body(value, attribute.g, f"{name}/{key}"))
-            elif (
-                not schema
-                or key in _ALWAYS_WRITTEN
-                or attributes.key(value) != attributes.key(schema.defaults.get(key))
-            ):
+            elif key in spelt_out or key not in defaults or attributes.key(value) != attributes.key(defaults[key]):
                 proto.attribute.append(attributes.to_proto(key, value, schema and schema.kinds[key]))
         node = Node(form.op.removeprefix("::"), self._inputs(form), outputs, proto, form.opset, bodies, name)
         self._lists.setdefault(home, []).append(node)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 
+import onnx
+
 from onnx_rewrite.analysis.folding import is_worth_folding
 from onnx_rewrite.analysis.memo import Memo
 from onnx_rewrite.analysis.scope import form_key
@@ -178,6 +180,9 @@ def _spells(written: Form, wanted: Form) -> bool:
     if schema is None or written.op != wanted.op or list(map(id, written.inputs)) != list(map(id, wanted.inputs)):
         return False
     if "axes" in schema.defaults and "axes" not in written.attributes:  # ONNX's checker overlooks that default
+        return False
+    floats = (name for name, value in written.attributes.items() if isinstance(value, float))
+    if any(schema.kinds.get(name) != onnx.AttributeProto.FLOAT for name in floats):
         return False
     meant = schema.defaults | written.attributes
     if "kernel_shape" not in meant and "kernel_shape" not in schema.required:

@@ -134,8 +134,9 @@ def begin(model: Model, request: Request, planner: Planner) -> Work:
     if planner.opset != model.opset:
         model.ir_version = max(model.ir_version, ir_version_of(planner.opset))
     if request.opset is not None or planner.opset < model.opset:
-        # Before IR version 4, a subgraph can have no initializers.
-        floor = 4 if any(graph.initializers for graph in model.graph.walk() if graph is not model.graph) else 0
+        # Before IR version 4, a subgraph can have no initializers. A second run leaves what the first one chose.
+        is_nested = any(graph.initializers for graph in model.graph.walk() if graph is not model.graph)
+        floor = 4 if is_nested or (planner.opset, model.ir_version) == (model.opset, 4) else 0
         model.ir_version = min(model.ir_version, max(ir_version_of(planner.opset), floor))
     model.ir_version = min(model.ir_version, request.target.max_ir_version or model.ir_version)
     reader = Reader(model, planner.foreign_types)
