@@ -42,6 +42,8 @@ def cast_like(x: Array, like: Array, saturate: int = 1, round_mode: str = "up") 
 
 def _spread(parameter: Array, x: Array, axis: int, block_size: int) -> Array:
     """A scale or a zero point, shaped to broadcast against x."""
+    if parameter.size != 1 and not -x.ndim <= axis < x.ndim:
+        raise ValueError(f"its input of rank {x.ndim} has no axis {axis}")
     if block_size and parameter.ndim == x.ndim > 0:
         return parameter.take(np.arange(x.shape[axis]) // block_size, axis)
     return parameter.reshape(()) if parameter.size == 1 else along(parameter, axis, x.ndim)
