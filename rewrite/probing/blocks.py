@@ -24,6 +24,8 @@ from onnx_rewrite.targets.vocabulary import Table
 _OPSET = 13
 _NETWORKS = 24
 _CHANNELS, _SIDE = 16, 8
+_HALF = np.float32(0.5)
+_MIXING = np.random.default_rng(0).normal(0, 0.5, (_CHANNELS, _CHANNELS, 1, 1)).astype(np.float32)
 _DOUBLING = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
 #: What rounding to 8 bits at every layer may cost, as a share of the largest output.
 _QUANTISATION_NOISE = 0.2
@@ -69,7 +71,7 @@ def block_limits(backend: Runner, known: Target, library: Library) -> list[Table
     def run(net: _Net, noise: float = 0) -> Outcome | None:
         return net.outcome(backend, known, library, noise)
 
-    return [*_unfolded(run), *_quantised(run)]
+    return [*_unfolded(run), *_unusable_conditions(run), *_mistaken_gates(run), *_stacked_biases(run), *_quantised(run)]
 
 
 #: Ways to compute a constant from another, and ops that may insist on a constant.
@@ -114,6 +116,73 @@ def _unfolded(run: Run) -> Iterator[Table]:
     ops = [op for op in _DETOURS if any((found := outcome(*pair, op)) and not found.passed for pair in readers)]
     if ops:
         yield {"ops": ops, "folded": True, "sometimes": True, "note": "its result does not serve as a constant"}
+
+
+_CONDITIONS: dict[str, Callable[[_Net, str], str]] = {
+    "IsNaN": lambda net, x: net("IsNaN", x),
+    "IsInf": lambda net, x: net("IsInf", x),
+    "Equal": lambda net, x: net("Equal", x, _HALF),
+    "Less": lambda net, x: net("Less", x, _HALF),
+    "Greater": lambda net, x: net("Greater", x, _HALF),
+    "LessOrEqual": lambda net, x: net("LessOrEqual", x, _HALF),
+    "GreaterOrEqual": lambda net, x: net("GreaterOrEqual", x, _HALF),
+}
+
+
+def _unusable_conditions(run: Run) -> Iterator[Table]:
+    """The ops whose booleans are right as a model's output, but not as the condition of a Where."""
+
+    def outcome(op: str) -> Outcome | None:
+        net = _Net()
+        x = net("Softmax", "x", axis=-1)
+        net("MatMul", net("Where", _CONDITIONS[op](net, x), _HALF, x), "x")
+        return run(net)
+
+    outcomes = {op: found for op in _CONDITIONS if (found := outcome(op))}
+    ops = [op for op, found in outcomes.items() if not found.passed]
+    if 0 < len(ops) < len(outcomes):
+        yield {"ops": ops, "folded": False, "sometimes": True, "note": "its result does not serve as a condition"}
+
+
+#: Multiplied by their own input, these make an activation that runtimes fuse. The values set the fused form apart.
+_GATES: list[tuple[str, dict[str, float]]] = [("Sigmoid", {}), ("Tanh", {}), ("HardSigmoid", {"alpha": 1 / 6})]
+
+
+def _mistaken_gates(run: Run) -> Iterator[Table]:
+    """The ops that go wrong as the gate of a squeeze-and-excitation block, where they multiply another tensor."""
+
+    def outcome(op: str, attributes: dict[str, float]) -> Outcome | None:
+        net = _Net()
+        x = net("Abs", "x")
+        squeezed = net("Conv", net("GlobalAveragePool", x), _MIXING, kernel_shape=[1, 1])
+        net("Abs", net("Mul", x, net(op, squeezed, **attributes)))
+        return run(net)
+
+    for op, attributes in _GATES if (twin := outcome("Relu", {})) and twin.passed else ():
+        if (found := outcome(op, attributes)) and not found.passed:
+            values = {"values": {name: [value] for name, value in attributes.items()}} if attributes else {}
+            yield {"ops": [op], **values, **_symptom(found), "note": "it fails where it gates another tensor"}
+
+
+def _stacked_biases(run: Run) -> Iterator[Table]:
+    """The products that take one constant added to their result, but not a second."""
+    weights = {"MatMul": _MIXING[:_SIDE, :_SIDE, 0, 0], "Conv": _MIXING}
+
+    def outcome(op: str, biases: int) -> Outcome | None:
+        net = _Net()
+        x = net(op, "x", weights[op])
+        for _ in range(biases):
+            x = net("Add", x, _MIXING[0, :_SIDE, 0, 0] if op == "MatMul" else _MIXING[:1])
+        net("Abs", x)
+        return run(net)
+
+    for op in weights:
+        if (twin := outcome(op, 1)) and twin.passed and (found := outcome(op, 2)) and not found.passed:
+            yield {"ops": ["Add"], "after": ["Add", op], "form": ["partly_constant"], **_symptom(found)}
+
+
+def _symptom(failure: Outcome) -> Table:
+    return {"sometimes": True} | ({"wrong": True} if failure.wrong else {})
 
 
 def _quantised(run: Run) -> Iterator[Table]:

@@ -16,6 +16,7 @@ from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.generators.draft import Draft, Wishes
 from onnx_rewrite.generators.example import SUBJECT, assemble
 from onnx_rewrite.generators.registry import drafter
+from onnx_rewrite.generators.values import is_float
 from onnx_rewrite.ir.graph import Node
 from onnx_rewrite.ir.model import Model
 from onnx_rewrite.opsets.form import Form
@@ -66,6 +67,12 @@ class Case:
         is_fair = all(x.dtype.isbuiltin == 1 and (np.abs(x.astype(np.float64)) < 3e4).all() for x in arrays)
         return outputs if is_fair else None
 
+    @functools.cached_property
+    def is_telling(self) -> bool:
+        """A node on a scalar or a single row may pass though the runtime mistakes its axes."""
+        shapes = [x.shape for x in self.feeds.values()] + [tensor.dims for tensor in self.model.graph.initializer]
+        return any(map(_is_ample, shapes)) or len(self.settings) == len(shapes)
+
     def run(self, backend: Runner, max_ir_version: int | None) -> Outcome:
         assert self.expected is not None
         model = ModelProto()
@@ -73,17 +80,32 @@ class Case:
         model.ir_version = min(model.ir_version, max_ir_version or model.ir_version)
         slack = int(self.form.op.endswith(_QUANTISING))
         outcome = attempt(backend, model, self.feeds, self.expected, slack)
-        if outcome.passed or self.feeds or not all(isinstance(x, np.ndarray) for x in self.expected):
+        if outcome.passed or not all(isinstance(x, np.ndarray) for x in self.expected):
             return outcome
-        # Some runtimes take constant nodes, but no model that has nothing else.
-        feeds = _add_carriers(model, self.expected)
-        return attempt(backend, model, feeds, [np.asarray(x.astype(np.float32) + 1) for x in self.expected], slack)
+        # Some runtimes take a node inside a model that they do not take at its end: one on constants, or on sizes.
+        if self.feeds and (outcome.wrong or all(x.dtype != np.int64 for x in self.expected)):
+            return outcome
+        feeds = self.feeds | _add_carriers(model, self.expected)
+        inside = attempt(backend, model, feeds, [np.asarray(x.astype(np.float32) + 1) for x in self.expected], slack)
+        return inside if inside.passed or not self.feeds else outcome
 
 
 @functools.cache
 def drawer(op: str, dtype: str, opset: int) -> Callable[[bytes], Draft] | None:
     """None where the op has no such dtype in that opset."""
     return drafter(op, Wishes(), [dtype], [opset])
+
+
+def is_ample(recipe: Recipe) -> bool:
+    """A quick look at whether the recipe gives a case whose first operand has two axes that are longer than 1."""
+    draw = drawer(recipe.op, recipe.dtype, recipe.opset)
+    if draw is None or not _has_everyday_values(draft := draw(recipe.tape)):
+        return False
+    return all(first.dims is None or _is_ample(first.value.shape) for first in list(draft.operands.values())[:1])
+
+
+def _is_ample(shape: Sequence[int]) -> bool:
+    return sum(size > 1 for size in shape) > 1
 
 
 def build(recipe: Recipe, library: Library) -> Case | None:
@@ -136,12 +158,12 @@ class _Reading(Sweep):
 
 def _has_everyday_values(draft: Draft) -> bool:
     for operand in draft.operands.values():
-        is_float, is_setting = "float" in operand.value.dtype.name, operand.dims is None
-        if is_setting and not is_float:
+        is_real, is_setting = is_float(operand.value.dtype), operand.dims is None
+        if is_setting and not is_real:
             continue
         sizes = np.abs(operand.value.astype(np.float64))
         sizes = sizes[sizes != 0] if draft.op_type not in _NON_FINITE else sizes[np.isfinite(sizes) & (sizes != 0)]
-        if not ((sizes > 5e-4) & (sizes < (16 if is_float and not is_setting else 1000))).all():
+        if not ((sizes > 5e-4) & (sizes < (16 if is_real and not is_setting else 1000))).all():
             return False
     # Which of two equal elements is taken matters to no model, and runtimes do not agree on it.
     return draft.op_type != "TopK" or np.unique(x := draft.operands["x0"].value).size == x.size

@@ -133,8 +133,8 @@ def _operand(name: str, forms: Sequence[Form], good: Sequence[Form], is_attribut
 
     path, seen, cost = ("values", name), values(forms), 1 if is_attribute else 1.3
     if is_attribute:
-        yield Condition(("given",), name, 0.95 if operands.default(forms[0], name) is None else 1.3)
-        yield Condition(("absent",), name, 1.3)
+        yield Condition(("given",), name, 0.95 if operands.default(forms[0], name) is None else 1.8)
+        yield Condition(("absent",), name, 1.4)
     if name in ("axis", "axes"):
         yield from (Condition(path, choice, cost + 0.1) for choice in _AXES)
     elif name in ("equation", "perm", "seed"):

@@ -17,10 +17,11 @@ _MOST_CONDITIONS = 4
 _BEAM = 10
 #: How many failures a limit must explain to make up for one case that it wrongly covers. A fault in the arithmetic
 #: shows on some data only, so that passes say less against it. The last is for what the first two leave.
-_WEIGHT_OF_PASS, _WEIGHT_IF_WRONG, _WEIGHT_AT_LAST = 6, 1.5, 0.7
-_WEIGHT_OF_COST = 1.4
+_WEIGHT_OF_PASS, _WEIGHT_IF_WRONG, _WEIGHT_AT_LAST = 5, 1, 0.5
+_WEIGHT_UNLESS_TELLING = 0.4
+_WEIGHT_OF_COST = 1.5
 #: A limit that explains this many failures with one message stands, even if other limits cover them by chance.
-_TELLING = 5
+_CONVINCING = 5
 
 
 class Limit(NamedTuple):
@@ -42,13 +43,14 @@ class Evidence:
     def __init__(self) -> None:
         self.cases: list[Case] = []
         self.outcomes: list[Outcome] = []
-        self.passes = self.failures = 0
+        self.passes = self.failures = self.telling = 0
         #: For each condition: how many cases it has been asked about, and which it holds for.
         self._known: dict[str, tuple[int, int]] = {}
 
     def add(self, case: Case, outcome: Outcome) -> None:
         self.passes |= outcome.passed << len(self.cases)
         self.failures |= (not outcome.passed) << len(self.cases)
+        self.telling |= case.is_telling << len(self.cases)
         self.cases.append(case)
         self.outcomes.append(outcome)
 
@@ -65,18 +67,24 @@ class Evidence:
         singles, limits = self._singles(), list[Limit]()
 
         def explain(failures: int, weight: float) -> None:
-            while limit := _best(singles, failures, self.passes & ~union(limits), self.failures, weight):
+            while limit := _best(singles, failures, self.passes & ~union(limits), self, weight):
                 limits.append(limit)
                 failures &= ~limit.cases
 
+        # These come first, since any condition on an operand's value would cover the nodes where it is not known.
+        for single in singles:
+            is_about_constants = single.conditions[0].path in (("run_time",), ("folded",))
+            fresh = single.cases & ~union(limits)
+            if is_about_constants and not single.cases & self.passes and fresh.bit_count() > 2:
+                limits.append(single._replace(explains=fresh))
         symptoms: Counter[str] = Counter()
         for index, outcome in enumerate(self.outcomes):
-            symptoms[outcome.symptom] |= (not outcome.passed) << index
+            symptoms[outcome.symptom] |= (self.failures & ~union(limits)) & 1 << index
         wrong = symptoms.pop("", 0)
         for failures in sorted(symptoms.values(), key=int.bit_count, reverse=True):
             explained = union(limit for limit in limits if not failures & ~limit.cases)
-            explain(failures & ~(explained if failures.bit_count() >= _TELLING else union(limits)), _WEIGHT_OF_PASS)
-        told = [limit for limit in limits if limit.explains.bit_count() >= _TELLING * len(limit.conditions)]
+            explain(failures & ~(explained if failures.bit_count() >= _CONVINCING else union(limits)), _WEIGHT_OF_PASS)
+        told = [limit for limit in limits if limit.explains.bit_count() >= _CONVINCING * len(limit.conditions)]
         explain(wrong & ~union(limits), _WEIGHT_IF_WRONG)
         for weight in (_WEIGHT_OF_PASS, _WEIGHT_AT_LAST):
             explain(self.failures & ~union(limits), weight)
@@ -107,11 +115,13 @@ def union(limits: Iterable[Limit]) -> int:
     return bits
 
 
-def _best(singles: Sequence[Limit], wanted: int, passes: int, failures: int, weight: float) -> Limit | None:
+def _best(singles: Sequence[Limit], wanted: int, passes: int, evidence: Evidence, weight: float) -> Limit | None:
     """The conjunction that gains most, by a beam search; None if none is worth its conditions."""
+    failures, telling, other = evidence.failures, passes & evidence.telling, passes & ~evidence.telling
 
     def gain(limit: Limit, weight: float) -> float:
-        hits, misses = (limit.cases & wanted).bit_count(), (limit.cases & passes).bit_count()
+        hits = (limit.cases & wanted).bit_count()
+        misses = (limit.cases & telling).bit_count() + (limit.cases & other).bit_count() * _WEIGHT_UNLESS_TELLING
         # Other failures that it covers break ties towards the general explanation.
         bonus = (limit.cases & failures).bit_count() / failures.bit_count() / 4
         return hits + bonus - weight * misses - limit.cost

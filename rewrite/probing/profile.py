@@ -75,9 +75,10 @@ def _entry(limit: Limit, evidence: Evidence) -> Table:
     explained = evidence.outcomes_among(limit.explains)
     entry, commonest = limit.entry, Counter(outcome.symptom for outcome in explained).most_common(1)[0][0]
     typical = next(outcome for outcome in explained if outcome.symptom == commonest)
+    doubting = evidence.telling if typical.wrong else -1
     if typical.wrong:
         entry["wrong"] = True
-    if limit.cases & evidence.passes or limit.cases.bit_count() < ENOUGH:
+    if limit.cases & evidence.passes & doubting or (limit.cases.bit_count() < ENOUGH and not entry.get("folded")):
         entry["sometimes"] = True
     if typical.complaint:
         entry["note"] = textwrap.shorten(typical.complaint[::-1], _NOTE_WIDTH, placeholder=" ...")[::-1]

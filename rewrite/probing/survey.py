@@ -21,7 +21,7 @@ from onnx_rewrite.targets.vocabulary import Table
 
 #: How many cases that no other limit covers make a limit sure.
 ENOUGH = 5
-_ROUNDS = 6
+_ROUNDS = 5
 _TAPE = 96
 #: With this many failures and no pass, the op is refused.
 _HOPELESS = 24
@@ -67,14 +67,14 @@ class Survey:
 
     def _explore(self) -> None:
         for turn in range(self.quota):
-            self._try(self._fresh, 1, tries=20)
+            self._try(self._mostly_ample(self._fresh), 1, tries=20)
             if not self.evidence.passes and turn >= (_HOPELESS if self.evidence.cases else 3):
                 break
 
     def _vary(self) -> None:
         """Change one thing at a time about cases that pass. A change that fails is made to two more."""
         evidence = self.evidence
-        bases = evidence.among(evidence.passes) or evidence.cases[:]
+        bases = self._bases(-1) or evidence.cases[:]
         for change in self._changes(bases):
             for _ in range(3 if evidence.passes else 1):
                 failures = evidence.failures
@@ -96,14 +96,14 @@ class Survey:
         yield from (setting(opset=opset) for opset in self.versions * 2)
         yield from [setting(dynamic=True), setting(constants=-1)] * 2
         yield from (flipping(1 << bit) for bit in range(max(case.operands for case in bases).bit_length()))
-        for dtype in dtypes.keys() & {"int64", "bool"}:  # what masks and shapes are computed in
+        for dtype in sorted(dtypes.keys() & {"int64", "bool"}):  # what masks and shapes are computed in
             yield from (setting(dtype=dtype, constants=bits) for bits in (-1, 0, 1, 2))
 
     def _challenge(self, limits: Sequence[Limit], turn: int) -> None:
         """Look for passes inside each limit, and for failures outside all of them."""
         evidence, entries = self.evidence, [limit.entry for limit in limits]
         covered = union(limits)
-        passes = evidence.among(evidence.passes & ~covered) or evidence.among(evidence.passes)
+        passes = self._bases(~covered)
 
         def covered_by(*wanted: int, also: Table | None = None) -> Callable[[Case], bool]:
             def suits(case: Case) -> bool:
@@ -117,6 +117,8 @@ class Survey:
             return lambda: self._crossed(self.random.choice(passes), self.random.choice(failures))
 
         for index, limit in enumerate(limits):
+            if entries[index].get("folded"):  # such a node can be computed, so that its limit need not be exact
+                continue
             own = limit.cases & ~union(other for other in limits if other is not limit)
             child = bred(evidence.among(own & evidence.failures or limit.explains))
             # A limit that was only fitted to the cases has not been tested yet, however many it covers.
@@ -128,10 +130,13 @@ class Survey:
                 rest = entry_of(condition for condition in limit.conditions if condition is not spared)
                 self._try(child, 2, covered_by(also=rest))
         if unexplained := evidence.among(evidence.failures & ~covered):
-            self._try(bred(unexplained), min(4 * len(unexplained), 12) if turn < 4 else 0, covered_by(), tries=3)
+            self._try(
+                bred(unexplained), min(4 * len(unexplained), 12) if turn < _ROUNDS - 1 else 0, covered_by(), tries=3
+            )
         if turn < 2:  # the cases that limits cover have told nothing of the rest of the op
             lacking = self.quota - (evidence.passes & ~covered).bit_count()
-            self._try(lambda: self._near(self.random.choice(passes)), min(lacking, self.quota // 2), covered_by(), 4)
+            near = self._mostly_ample(lambda: self._near(self.random.choice(passes)))
+            self._try(near, min(lacking, self.quota // 2), covered_by(), 4)
 
     def _try(
         self, make: Callable[[], Recipe], count: int, suits: Callable[[Case], bool] | None = None, tries: int = 6
@@ -152,10 +157,23 @@ class Survey:
 
     def _fresh(self) -> Recipe:
         opset = self.random.choice(self.random.choice([self.versions, list(self.dtypes)]))
-        dtypes, plainness = self.dtypes[opset], self.random.choice([0, 0, 0.3])
-        dtype = self.random.choices(dtypes, [DTYPES[d] for d in dtypes])[0] if self.random.random() < 0.2 else dtypes[0]
+        dtypes, plainness = self.dtypes[opset], self.random.choice([0, 0, 0.25])
+        dtype = self.random.choices(dtypes, [DTYPES[d] for d in dtypes])[0] if self.random.random() < 0.1 else dtypes[0]
         tape = bytes(0 if self.random.random() < plainness else byte for byte in self.random.randbytes(_TAPE))
         return Recipe(self.op, tape, dtype, opset)
+
+    def _mostly_ample(self, make: Callable[[], Recipe]) -> Callable[[], Recipe]:
+        def recipe() -> Recipe:
+            tries = self.random.choice([0, 8, 8, 8])
+            return next(filter(cases.is_ample, (make() for _ in range(tries))), None) or make()
+
+        return recipe
+
+    def _bases(self, bits: int) -> list[Case]:
+        """The passes to start experiments from: where there are such, telling ones of the usual dtype."""
+        passes = self.evidence.among(bits & self.evidence.passes) or self.evidence.among(self.evidence.passes)
+        usual = [case for case in passes if case.recipe.dtype == self.dtypes[case.recipe.opset][0]] or passes
+        return [case for case in usual if case.is_telling] or usual
 
     def _near(self, case: Case) -> Recipe:
         """Much like the case, with many of its choices made anew."""

@@ -19,7 +19,8 @@ _TOLERANCE, _TOLERANCE_16 = 3e-3, 5e-2
 _NOISE = re.compile(
     r"^.*?refuses the model: |OpenCV\(\S+\)|Check '.*?' failed at|\S+\.(?:cc|cpp|hpp|h|rs):\d+:?|in function '.*?'"
     r"|\[ONNXRuntimeError\] : \d+ : \w+ :|error: \(-\d+:[^)]*\)|\S*::\S*\([^)]*\)(?: const)?|\[with .*?\]|(?<!\S)/\S+"
-    r"|Node \[\S+|parse error:|While validating (?:ONNX )?node '.*?'(?: with friendly_name '.*?')?:|(?<!\S)>(?!\S)"
+    r"|RuntimeError: |Node \[\S+|parse error:|While validating (?:ONNX )?node '.*?'(?: with friendly_name '.*?')?:"
+    r"|(?<!\S)>(?!\S)"
 )
 
 

@@ -7,6 +7,7 @@ and none of its exceptions is met.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -89,6 +90,9 @@ def _tests(entry: Entry, form: Form) -> Iterator[Test]:
     if "folded" in entry:
         folds = _folds(form)
         yield [Fact(folds == entry["folded"], "on constants" if folds else "computed at run time")]
+    if "after" in entry:
+        follows = _follows(form, entry["after"])
+        yield [Fact(follows, f"{'' if follows else 'not '}after {' after '.join(entry['after'])}")]
     if "along" in entry:
         yield _along(form, entry["along"])
     for name, choice in entry.get("values", {}).items():
@@ -144,8 +148,13 @@ def _measured(types: Iterable[Type], measure: Measure, choice: Any, lead: str) -
 def _shown(name: str, values: list[Any] | None) -> str:
     if values is None:
         return f"with its {name} known only at run time"
-    text = listed([f"{value:.6g}" if isinstance(value, float) else value for value in values[:1000]], 8)
+    text = _listed(*[f"{value:.6g}" if isinstance(value, float) else str(value) for value in values[:1000]])
     return f"with {name}={text}" if len(values) == 1 else f"with {name}=[{text}]"
+
+
+@functools.lru_cache(1024)
+def _listed(*texts: str) -> str:
+    return listed(texts, 8)
 
 
 def _values(form: Form, name: str, choice: Any) -> Test:
@@ -217,3 +226,13 @@ def _folds(form: Form) -> bool:
         return operands.is_static(operands.input_shape(form))
     has_bodies = form.op in ("If", "Loop", "Scan")  # which may read any value around them
     return not has_bodies and form.op not in RANDOM_OPS and all(term is None or term.constant for term in form.inputs)
+
+
+def _follows(form: Form, ops: Iterable[str]) -> bool:
+    """Whether a run-time input comes from the first of these ops, an input of that from the second, and so on."""
+    terms = form.inputs
+    for op in ops:
+        calls = [term.producer for term in terms if term is not None and not term.constant]
+        if not (terms := [term for call in calls if call is not None and call.op == op for term in call.inputs]):
+            return False
+    return True

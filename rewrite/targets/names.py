@@ -69,6 +69,7 @@ def _dtypes() -> dict[str, DType]:
     return by_onnx_name | {dtype_name(dtype): dtype for dtype in by_onnx_name.values()}
 
 
+@functools.cache
 def dtype_name(dtype: DType) -> str:
     return "string" if dtype.hasobject else dtype.name
 

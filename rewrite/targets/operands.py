@@ -117,7 +117,8 @@ def types_named(form: Form, name: str) -> list[Type]:
     """Those of the input or output of this name: none where it is left out, several where it is variadic."""
     if name.isdecimal():
         return [term.type for term in form.inputs[int(name) : int(name) + 1] if term is not None]
-    return [type_ for formal, type_ in _typed(form) if formal.name in (name, SYNONYMS.get(name))]
+    names = name, SYNONYMS.get(name)
+    return [type_ for formal, type_ in _typed(form) if formal.name in names]
 
 
 def data_types(form: Form) -> list[Type]:

@@ -104,6 +104,13 @@ class Target:
         has_general = op != "Constant" and (self._limits_values or self.compute_dtype is not None)
         return has_general or bool(self._entries_for(op))
 
+    def spelt_out(self, op: str) -> frozenset[str]:
+        """The attributes that it may refuse the absence of, and that are better written even at their defaults."""
+        entries = self._entries_for(op)
+        return frozenset(
+            name for required, entry in entries for name in entry.get("given" if required else "absent", ())
+        )
+
     def refusal(self, form: Form) -> str | None:
         """What it refuses about the node, as a noun phrase that starts with the op; None if it takes the node."""
         return self._refusal(form, self._entries_for(form.op))

@@ -171,6 +171,7 @@ def _condition_keys(ops: Collection[str]) -> dict[str, Reader]:
         "tensors": by_operand(lambda name: lambda value: _table(value, _TENSOR)),
         **dict.fromkeys(_NAME_LISTS, _list_of(operand)),
         "folded": _flag,
+        "after": _list_of(lambda op: _ops(_text(op))[0]),
         "form": _list_of(_form),
     }
 
