@@ -75,8 +75,9 @@ def _within(node: ast.AST) -> Iterator[Mutant]:
     elif not isinstance(node, ast.JoinedStr | ast.arguments | ast.Assert):
         if isinstance(node, ast.expr):
             yield from (Mutant(kind, node, new) for kind, new in _changes(node))
+        annotations = getattr(node, "annotation", None), getattr(node, "returns", None)
         for child in ast.iter_child_nodes(node):
-            yield from _within(child)
+            yield from () if child in annotations else _within(child)
 
 
 def _changes(node: ast.expr) -> Iterator[tuple[str, ast.expr]]:

@@ -79,6 +79,8 @@ class Nudge:
             elif blends and (is_real(x) or i == 0):
                 moved[i] = self.moved(x, _largest(x))
         (result,) = step(moved, True)
+        if step.op in ("Resize", "Upsample") and result.shape != step(inputs, True)[0].shape:
+            (result,) = step([moved[0], *inputs[1:]], True)  # A moved scale changed a size, so only the data moves.
         if blends and step.op != "Det":  # An element that is zero by symmetry stays so whatever the inputs do.
             result = self.moved(result, _largest(result))
         if blends and not is_real(inputs[0]):  # The standard does not say how a blend of integers is rounded.
