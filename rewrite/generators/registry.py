@@ -130,7 +130,8 @@ def _signatures(op: str, generator: _Generator) -> tuple[Signature, ...]:
     domain, _, op_type = op.rpartition("::")
     dtypes = {"T": tuple(generator.dtypes or FLOATS)}
     opsets = generator.opsets or [1 if domain else 17]
-    return signatures(op_type, domain) or tuple(
+    standard = () if op.startswith("::") else signatures(op_type, domain)  # "::Op" is not the later standard Op.
+    return standard or tuple(
         Signature(range(opset, opset + 1), dtypes=dtypes, open=True) for opset in sorted(opsets)
     )
 
