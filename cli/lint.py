@@ -28,6 +28,9 @@ if TYPE_CHECKING:
     from onnx_rewrite.passes.lint.linting import Linted
     from onnx_rewrite.passes.settings import Finder
 
+#: As with any fixer, a fix can uncover another finding. Going on now is what lets a second run change nothing.
+_MOST_FIXES = 3
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -69,7 +72,9 @@ def run(arguments: argparse.Namespace) -> int:
     for file in files.values():
         with problems.noted(file if len(files) > 1 else None):
             results[file] = _linted(file, arguments, finder, is_alone=len(files) == 1)
-            if arguments.fix and any(finding.fixable for finding in results[file].findings):
+            for _ in range(_MOST_FIXES if arguments.fix else 0):
+                if not any(finding.fixable for finding in results[file].findings):
+                    break
                 _fix(file, results[file])
                 results[file] = _linted(file, arguments, finder, is_alone=len(files) == 1)
     _check_names_were_used(arguments, results, problems)

@@ -252,7 +252,7 @@ def _tables(value: Any) -> list[Table]:
 
 def _by_input(value: Any, read: Callable[[Any], Any]) -> Table:
     """TOML makes nested tables of a bare name with dots, such as input.1."""
-    found = {}
+    found: Table = {}
     for name, item in _expect(isinstance(value, dict), "a table with a key for each input", value).items():
         nested = _by_input(item, read) if isinstance(item, dict) else None
         found |= {name: read(item)} if nested is None else {f"{name}.{rest}": v for rest, v in nested.items()}

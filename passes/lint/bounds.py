@@ -41,16 +41,15 @@ _ACTIVATIONS = {"Sigmoid": (0, 1), "HardSigmoid": (0, 1), "Softmax": (0, 1)} | d
 )
 _RISING: dict[str, Callable[[Any], Any]] = {"Relu": lambda x: np.maximum(x, 0), "Exp": np.exp, "Sqrt": np.sqrt}
 _WITH_CONSTANT = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}
-_WITH_CONSTANT |= {"Min": np.minimum, "Max": np.maximum}  # type: ignore[dict-item]
+_WITH_CONSTANT |= {"Min": np.minimum, "Max": np.maximum}
 
 
 class Bounds:
     def __init__(self, survey: Survey, stated: Mapping[str, Sequence[float]]) -> None:
         self._survey = survey
-        self._known = {
-            term: Range(*stated[name], f"the range stated for `{name}`") if name in stated else _grid(term, name)
-            for name, term in survey.inputs.items()
-        }
+        self._known = {term: _grid(term, name) for name, term in survey.inputs.items()}
+        for name in stated.keys() & survey.inputs.keys():
+            self._known[survey.inputs[name]] = _span(Range(source=f"the range stated for `{name}`"), stated[name])
 
     def of(self, term: Term) -> Range:
         """Only the nodes behind the term are looked at, and only the weights between it and its bound are read."""
@@ -81,7 +80,7 @@ class Bounds:
         op, own = visit.op.removeprefix("com.microsoft::"), f"{visit.op} {visit.node.label}"
         call: Any = visit.call
         if op in _ACTIVATIONS:
-            return Range(*_ACTIVATIONS[op], own)
+            return _span(Range(source=own), _ACTIVATIONS[op])
         ranges = [self._known[term] for term in self._operands(visit)]
         x = ranges[0]
         if op == "QuantizeLinear":
@@ -96,7 +95,7 @@ class Bounds:
             limits = [value_of(term) for term in (*call.inputs[1:], None, None)[:2]]
             low, high = (end if limit is None else limit.item() for end, limit in zip((-_INF, _INF), limits))
             clipped = np.clip([x.low, x.high], low, high)
-            return Range(*clipped, own) if x.high > high else _span(x, clipped)
+            return _span(Range(source=own) if x.high > high else x, clipped)
         if op == "Concat":
             return _span(max(ranges, key=lambda other: other.magnitude), [end for r in ranges for end in r[:2]])
         if op in _KEEPING and not call.inputs[0].constant:

@@ -32,8 +32,9 @@ def float_island(subject: Subject) -> Iterator[Remark]:
     Quantise these nodes too, or cut them off with `onnx-rewrite split` and run them on the host.
     """
     survey = subject.survey
-    if not any(not visit.given[0].constant for visit in survey.of(_Q) if visit.given):
-        return
+    quantizers = (visit.given for visit in survey.of(_Q) if len(visit.given) > 1)
+    if not any(scale.constant and not x.constant for x, scale, *_ in quantizers):
+        return  # with weights alone quantised, or with scales found at run time, floats are meant
     for island in _islands(survey):
         first, last = island[0].node.label, island[-1].node.label
         ops = listed(list(dict.fromkeys(visit.op for visit in island)), 5)

@@ -203,7 +203,7 @@ class _System:
         roots = {int(sympy.ceiling(r)) for gap in gaps[:16] for r in sympy.real_roots(evaluated(gap, values), size)}
         return sorted(root for root in roots if self._most < root < 2**31)
 
-    def _moves(self, involved: Sequence[str]) -> list[Sequence[str]]:
+    def _moves(self, involved: Sequence[str]) -> Sequence[Sequence[str]]:
         """Sets of variables to change together: the batch where it is not 1, the sides of images, then each alone."""
         batches = {v for axis, v in self.axes.items() if not axis.number and v in involved and self.start[v] > 1}
         images: dict[str, list[str]] = {}
@@ -303,10 +303,10 @@ def _sentence(name: str, rules: Rules, type_: Type) -> str:
     is_image = rank == 4 and (_Axis(name, 3) in rules or (type_.shape or ())[3] not in (1, 3))
     words = {2: "high", 3: "wide"} if is_image else {}
     parts = []
-    for (rule, rest), axes in axes_by_rule.items():
+    for (start, rest), axes in axes_by_rule.items():
         if all(axis in words for axis in axes):
-            parts.append(f"{rule} {' and '.join(words[axis] for axis in axes)}{rest}")
+            parts.append(f"{start} {' and '.join(words[axis] for axis in axes)}{rest}")
         else:
-            parts.append(f"{rule} in {'axes' if axes[1:] else 'axis'} {' and '.join(map(str, axes))}{rest}")
+            parts.append(f"{start} in {'axes' if axes[1:] else 'axis'} {' and '.join(map(str, axes))}{rest}")
     example = shown_shape(type_.shape)
     return f"`{name}` must be {' and '.join(parts)}, as in {example}" if parts else f"`{name}` would work as {example}"

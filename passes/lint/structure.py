@@ -17,8 +17,8 @@ from onnx_rewrite.passes.lint.survey import LAYOUT_OPS, Visit, value_of
 from onnx_rewrite.text import printable
 
 _SIMPLIFY = "`onnx-rewrite lower --pass simplify` removes it"
-#: On constants these cost nothing worth a warning, or keep the file small.
-_CHEAP = LAYOUT_OPS | QUANTIZERS | {"Constant", "ConstantOfShape", "Concat", "Cast", "CastLike", "Range", "Trilu"}
+#: On constants these cost nothing worth a warning.
+_CHEAP = LAYOUT_OPS | {"Constant", "ConstantOfShape", "Concat", "Cast", "CastLike", "Range", "Trilu"}
 
 
 @check("G001", "error")
@@ -201,19 +201,28 @@ def constant_compute(subject: Subject) -> Iterator[Remark]:
     `onnx-rewrite lower --pass simplify` computes it once, unless the result would make the file much larger.
     """
     fixed: set[Term] = set()
-    #: Those that come from a stored float tensor, and not only from scalars, shapes or quantised steps.
+    #: Those that come from a stored float tensor, and not only from scalars and shapes.
     weighty: set[Term] = set()
+    #: Those that come from quantised weights, which folding would blow up.
+    unpacked: set[Term] = set()
     for visit in subject.survey.visits:
         given = visit.given
         if visit.node.bodies or visit.op in RANDOM_OPS or not all(t.constant or t in fixed for t in given) or not given:
             continue
         fixed.update(visit.outputs)
-        if visit.plain_op not in QUANTIZERS and any(term in weighty or _is_weight(term) for term in given):
+        if visit.plain_op in QUANTIZERS or any(term in unpacked or _is_packed(visit, term) for term in given):
+            unpacked.update(visit.outputs)
+        elif any(term in weighty or _is_weight(term) for term in given):
             weighty.update(visit.outputs)
             result = visit.outputs[0]
             if visit.op not in _CHEAP and not result.type.containers and result.name not in visit.scope.graph.idle:
                 advice = "`onnx-rewrite lower --pass simplify` folds it"
                 yield Remark(visit.where, "this node is fed by constants alone", advice)
+
+
+def _is_packed(visit: Visit, term: Term) -> bool:
+    is_narrow = term.type.dtype is not None and (term.dtype.itemsize == 1 or term.dtype == "int32")
+    return visit.op == "Cast" and is_narrow
 
 
 def _is_weight(term: Term) -> bool:

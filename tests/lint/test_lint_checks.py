@@ -143,6 +143,10 @@ def test_a_float_tail_is_an_island_and_a_quantised_layer_is_not():
     assert found(net(layer + tail, **weights)) == [("Q001", "u"), ("Q001", "v"), ("Q001", "y")]
 
 
+def test_dynamic_quantisation_has_no_islands():
+    assert not found(net("s = ReduceMax<keepdims = 0>(x) " + GRID + "a = Exp(d) y = Neg(a)", z=np.int8(0)))
+
+
 @pytest.mark.parametrize(("scale", "zero", "word"), [(0.2, 0, "scale"), (0.1, 3, "zero point"), (0.1, 0, None)])
 def test_a_pair_that_disagrees(scale, zero, word):
     body = "q = QuantizeLinear(x, s, z) t = Transpose(q) y = DequantizeLinear(t, s2, z2)"
@@ -170,6 +174,7 @@ def test_a_bad_scale(scale):
         (net("y = Relu(x)", w=random(4)), ("G008", "w")),
         (net("n = LayerNormalization(w, w) y = Add(x, n)", w=random(4)), ("G009", "n")),
         (net("t = Transpose(w) r = Sqrt(k) m = MatMul(x, t) y = Div(m, r)", w=random(4, 4), k=F(4)), None),
+        (net("c = Cast<to = 1>(q) w = Mul(c, s) y = Add(x, w)", q=np.ones(4, np.int8), s=random(4)), None),
         (parse("(float[4] x, float[4] w) => (float[4] y) { y = Add(x, w) }", w=random(4)), ("G010", "w")),
         (parse("(float[4] x, float[4] w) => (float[4] y) { y = Add(x, w) }", 8, ir=3, w=random(4)), None),
         (net("y = Neg(a) a = Relu(x)"), ("G011", "y")),

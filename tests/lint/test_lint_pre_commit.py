@@ -40,9 +40,8 @@ def test_a_commit_is_refused_fixed_and_accepted(tmp_path):
     model = parse("(float[2, 4] x) => (float[1, 1] y) { y = ReduceL2(x) }")
     onnx.save(model, work / "model.onnx")
     (work / "onnx-rewrite.toml").write_text('target = "core"\n')
-    (work / ".pre-commit-config.yaml").write_text(
-        f"repos:\n- repo: {hooks.as_uri()}\n  rev: v1\n  hooks:\n  - id: onnx-lint\n  - id: onnx-fix\n    stages: [manual]\n"
-    )
+    both = "[{id: onnx-lint}, {id: onnx-fix, stages: [manual]}]"
+    (work / ".pre-commit-config.yaml").write_text(f"repos:\n- repo: {hooks.as_uri()}\n  rev: v1\n  hooks: {both}\n")
     call("git", "init")
     call(sys.executable, "-m", "pre_commit", "install")
     call("git", "add", ".")
@@ -54,5 +53,6 @@ def test_a_commit_is_refused_fixed_and_accepted(tmp_path):
     assert "Passed" in call("git", "commit", "-m", "Add a model")
 
     assert not call("git", "status", "--porcelain")
-    assert "ReduceL2" not in ops(fixed := onnx.load(work / "model.onnx"))
+    fixed = onnx.load(work / "model.onnx")
+    assert "ReduceL2" not in ops(fixed)
     assert_same(model, fixed, x=random(2, 4))
