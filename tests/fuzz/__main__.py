@@ -7,6 +7,7 @@ import argparse
 import sys
 import time
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -23,10 +24,11 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="the first model's; each next model has the next seed")
     parser.add_argument("--verify-every", type=int, default=50, metavar="N", help="run the verifier on one model in N")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="shrink each fault, and write it and its inputs here")
+    parser.add_argument("--seconds", type=float, default=4, help="the CPU time after which a call counts as endless")
     arguments = parser.parse_args()
     counts, verified = Counter(), 0
     for seed in range(arguments.seed, arguments.seed + arguments.models):
-        case, verify = draw(seed), seed % arguments.verify_every == 0
+        case, verify = replace(draw(seed), seconds=arguments.seconds), seed % arguments.verify_every == 0
         kind, detail = judge(case, verify)
         counts[kind] += 1
         verified += verify and kind in ("lowered", "unchanged", "false alarm")

@@ -27,6 +27,8 @@ class Case:
     options: dict
     #: What is known of the main graph's values, by name.
     values: dict
+    #: The CPU time after which a call is taken to hang. A usual one takes some milliseconds.
+    seconds: float = 60
 
 
 def draw(seed):

@@ -17,8 +17,6 @@ from onnx_rewrite.storage import load
 
 #: The outcomes that are no fault. A model that ONNX Runtime cannot run is not counted.
 LOWERED, UNCHANGED, REFUSED, UNUSABLE = SOUND = "lowered", "unchanged", "refused", "unusable"
-#: A usual call takes some milliseconds.
-MOST_SECONDS = 4
 
 
 class Outcome(NamedTuple):
@@ -45,7 +43,7 @@ def _limited(seconds):
 
 def lower(case, model=None, verify=False):
     options = case.options | {"target": target_of(case.options), "verify": verify}
-    with _limited(MOST_SECONDS):
+    with _limited(case.seconds):
         return onnx_rewrite.lower(case.model if model is None else model, **options)
 
 

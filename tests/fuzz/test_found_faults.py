@@ -1,0 +1,54 @@
+"""One small model for each kind of fault that the fuzzer has found."""
+
+import random
+
+import pytest
+from models import parse
+
+from fuzz.cases import Case
+from fuzz.graphs import Value, on_grid
+from fuzz.judging import LOWERED, REFUSED, UNCHANGED, judge
+from onnx_rewrite.ir.types import from_proto
+
+TWO_RESULTS = '<domain: "local", opset_import: ["": 18]> F (p) => (a, b) { a = Relu(p) b = Elu(%s) }'
+FOUND = {
+    "a call's unread output is read inside its function": (
+        """(float[2] x) => (float[2] y) <int64 n = {2}> {
+            y = Loop(n, , x) <body = g (int64 i, bool go, float[2] s) => (bool on, float[2] t) {
+                a, b = local.F(x)  c, d = local.F(s)  t = Add(b, s)  on = Identity(go)
+            }>
+        }"""
+        + TWO_RESULTS % "a",
+        {"passes": ["simplify"]},
+    ),
+    "folding leaves a call's output unread": (
+        "(float[2] x) => (int64[1] s, float[2] b) { a, b = local.F(x)  s = Shape(a) }" + TWO_RESULTS % "p",
+        {"passes": ["simplify"]},
+    ),
+    "the IR version was kept for a body's initializer that then went": (
+        """(float[2] x, bool flag) => (float[2] y) {
+            y = If(flag) <then_branch = g () => (float[2] t) { t = Neg(x) }, else_branch = g () => (float[2] e)
+                          <int64[1] axes = {0}> { r = ReduceSum(x, axes)  e = Add(r, x) }>
+        }""",
+        {"opset": 7},
+    ),
+    "a search without end, on rank 5 with two dynamic sizes": (
+        """(int32[n, 2, m, 2, 1] x) => (int32[n, 2, m, 1] y, int32[n, 2, m, 2, 1] z)
+        <int32[1, 1, 2, 1] c = {0, -2}, int32[1] two = {2}, int64 one = {1}> {
+            d = Sub(c, x)  y = Gather <axis = -2> (d, one)  z = Div(x, two)
+        }""",
+        {"target": {"extends": "core", "max_rank": 4, "dtypes": ["float32", "int32", "int64", "float16", "uint8"]}},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FOUND)
+def test_it_stays_fixed(name):
+    text, options = FOUND[name]
+    model, rng = parse(text, domains=["local"] * ("local" in text)), random.Random(0)
+    types = {value.name: from_proto(value.type) for value in (*model.graph.input, *model.graph.output)}
+    shapes = {name: [size if isinstance(size, int) else 2 for size in type_.shape] for name, type_ in types.items()}
+    feeds = {value.name: on_grid(rng, types[value.name].dtype, shapes[value.name]) for value in model.graph.input}
+    values = {name: Value(name, type_.dtype, type_.shape) for name, type_ in types.items()}
+    outcome = judge(Case(model, [feeds], options, values))
+    assert outcome.kind in (LOWERED, REFUSED if "without end" in name else UNCHANGED), outcome
