@@ -174,6 +174,8 @@ def _schema(op: str, opset: int, domain: str) -> _Schema:
         raise NotImplementedError(f"it has no {domain}{'::' * bool(domain)}{op} at opset {opset}")
     schema = defs.get_schema(op, opset, domain)
     attributes = {name: a.default_value for name, a in schema.attributes.items() if name not in _REDUNDANT}
+    if op == "Clip":  # Its bounds default to the limits of its dtype, for which the old schema can only give float32's.
+        attributes = {}
     types = [value.type_str for value in schema.inputs]
 
     def sources(type_str: str) -> list[int]:
