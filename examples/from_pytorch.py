@@ -4,6 +4,7 @@ pip install torch onnxscript
 """
 
 import io
+from typing import Any
 
 import onnx
 import torch
@@ -27,7 +28,8 @@ def by_dynamo(module: torch.nn.Module, image: torch.Tensor) -> onnx.ModelProto:
 
 
 def by_torchscript(module: torch.nn.Module, image: torch.Tensor) -> onnx.ModelProto:
-    torch.onnx.export(module, (image,), buffer := io.BytesIO(), input_names=["image"], dynamo=False)
+    buffer: Any = io.BytesIO()
+    torch.onnx.export(module, (image,), buffer, input_names=["image"], dynamo=False)
     return onnx.load_from_string(buffer.getvalue())
 
 

@@ -1,5 +1,7 @@
 """Lower an op of one's own for a device of one's own."""
 
+from typing import Any
+
 import onnx
 
 import onnx_rewrite
@@ -7,7 +9,7 @@ from onnx_rewrite import Target, decomposes, op
 
 
 @decomposes("acme::GatedUnit")
-def gated_unit(x, gate, *, slope=1.0):
+def gated_unit(x: Any, gate: Any, *, slope: float = 1.0) -> Any:
     """x σ(slope · gate)"""
     return x * op.Sigmoid(slope * gate)
 

@@ -6,11 +6,10 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-import ml_dtypes
 import numpy as np
 
 from onnx_rewrite.ir.types import Array, DType, is_float
-from onnx_rewrite.passes.repro.keeping import HUGE
+from onnx_rewrite.passes.repro.keeping import HUGE, limits_of
 
 #: From this many elements on, a tensor's magnitude says nothing of any one of them, and is kept more closely.
 _MANY = 32
@@ -63,7 +62,7 @@ def usual_zero_point(values: Array, dtype: DType) -> int:
     """The bottom or the middle of the dtype's range, whichever is nearer."""
     if is_float(dtype) or dtype.itemsize > 2:
         return 0
-    limits = ml_dtypes.iinfo(dtype)
+    limits = limits_of(dtype)
     middle = (limits.min + limits.max + 1) // 2
     return int(limits.min if values.astype(np.float64).mean() < (limits.min + middle) / 2 else middle)
 
@@ -92,8 +91,8 @@ def drawn(profile: Profile, dtype: DType, shape: tuple[int, ...], rng: np.random
     if dtype.kind == "c":
         return np.asarray(values * np.exp(2j * np.pi * rng.random(shape))).astype(dtype)
     if not is_float(dtype):
-        limits = ml_dtypes.iinfo(dtype)
+        limits = limits_of(dtype)
         return np.asarray(np.clip(np.rint(values + profile.centre), limits.min, limits.max)).astype(dtype)
-    floats = ml_dtypes.finfo(dtype)
+    floats = limits_of(dtype)
     least = float(floats.smallest_subnormal) if profile.centre > 0 else -float(floats.max)
     return np.asarray(np.clip(values, least, float(floats.max))).astype(dtype, copy=False)

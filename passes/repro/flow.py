@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import onnx
 
@@ -57,11 +58,14 @@ class Flow:
         return outer.new_child({name: Value(name) for name in names})
 
     def _add_graph(self, graph: onnx.GraphProto, outer: Names, home: FunctionKey | None) -> Names:
-        stored = [*((t.name, t) for t in graph.initializer), *((t.values.name, t) for t in graph.sparse_initializer)]
-        names = self._declare(
-            [*(value.name for value in graph.input), *(name for name, _ in stored)], graph.node, outer
+        named: tuple[Any, ...] = (
+            *graph.input,
+            *graph.initializer,
+            *(tensor.values for tensor in graph.sparse_initializer),
         )
-        self.initializers += [(names[name], tensor) for name, tensor in stored]
+        names = self._declare([item.name for item in named], graph.node, outer)
+        self.initializers += [(names[tensor.name], tensor) for tensor in graph.initializer]
+        self.initializers += [(names[tensor.values.name], tensor) for tensor in graph.sparse_initializer]
         self._add_nodes(graph.node, names, home)
         return names
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import re
+from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -64,6 +65,11 @@ def keeps_attribute(op: str, name: str, array: Array) -> bool:
     return array.dtype == np.int64 and array.size <= _MOST_SIZES
 
 
+def limits_of(dtype: DType) -> Any:
+    info: Any = ml_dtypes.finfo if is_float(dtype) else ml_dtypes.iinfo
+    return info(dtype)
+
+
 def is_well_known(scalar: Array) -> bool:
     """Whether it is exactly one of the numbers that formulas are written with."""
     number = abs(scalar.astype(np.complex128).item())
@@ -97,7 +103,7 @@ def _well_known(dtype: DType) -> frozenset[float]:
         numbers = [0, 1]
     with np.errstate(over="ignore"):
         rounded = np.array(numbers).astype(dtype).astype(np.float64).tolist()
-    return frozenset([*rounded, float(ml_dtypes.finfo(dtype).max)])
+    return frozenset([*rounded, float(limits_of(dtype).max)])
 
 
 def _is_typed(number: np.generic) -> bool:
@@ -130,5 +136,5 @@ def _is_plain_mask(array: Array) -> bool:
     below, above = matrix[0, -1, 0], matrix[0, 0, -1]
     if below == above or not (is_well_known(np.asarray(below)) and is_well_known(np.asarray(above))):
         return False
-    triangles = (np.tri(*array.shape[-2:], k=diagonal, dtype=bool) for diagonal in (0, -1))
+    triangles = (np.tri(array.shape[-2], array.shape[-1], diagonal, bool) for diagonal in (0, -1))
     return any((matrix == np.where(triangle, below, above)).all() for triangle in triangles)

@@ -78,8 +78,8 @@ def anonymize(model: onnx.ModelProto) -> dict[str, str]:
             counts[kind] += 1
     for message in messages:
         if isinstance(message, onnx.NodeProto | onnx.FunctionProto):
-            for side in (message.input, message.output):
-                side[:] = [renamed("v", name) for name in side]
+            for names in (message.input, message.output):
+                names[:] = [renamed("v", name) for name in names]
         if isinstance(message, onnx.NodeProto):
             message.name = renamed("node", message.name)
             if (message.domain, message.op_type) in functions:

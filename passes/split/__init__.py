@@ -11,6 +11,7 @@ import onnx
 from onnx_rewrite.backends.protos import copied
 from onnx_rewrite.equivalence import Inputs
 from onnx_rewrite.errors import LoweringError, UsageError
+from onnx_rewrite.ir.types import from_proto
 from onnx_rewrite.passes.options import Rules, TargetSource, request_for
 from onnx_rewrite.passes.outline import Outline
 from onnx_rewrite.passes.report import Report, report_of
@@ -79,7 +80,7 @@ def split(
     report = SplitReport(
         tuple(outline.nodes[index].op for index in sorted(chosen)),
         tuple(outline.nodes[index].op for index in sorted(rest)),
-        {name: outline.type_of(name) for name in crossing},
+        {value.name: from_proto(value.type) for value in device.proto.graph.output},
         {what: tuple(nodes) for what, nodes in reasons.items()},
         tuple(_notes(outline, at, crossing, rest)),
         lowering,
