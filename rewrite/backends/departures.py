@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from onnx_rewrite.backends import Feeds
 from onnx_rewrite.backends.protos import STANDARD, nodes
@@ -42,11 +42,20 @@ def _holds_lowest_integer(model: ModelProto, feeds: Feeds) -> bool:
     return any((x == np.iinfo(x.dtype).min).any() for x in whole)
 
 
+def _ends_process(node: NodeProto, model: ModelProto) -> bool:
+    if node.op_type == "QLinearWhere":  # where only some of its scales and zero points are constant
+        constants = {tensor.name for tensor in model.graph.initializer}
+        return len({name in constants for i, name in enumerate(node.input) if i not in (0, 1, 4)}) > 1
+    return node.op_type in ("QLinearSigmoid", "QLinearLeakyRelu") and len(node.input) < 5
+
+
 def known(model: ModelProto, feeds: Feeds) -> str | None:
     """Why ONNX Runtime's result for this model may be wrong, if a reason is known."""
     if any(node.op_type == "Div" for node in nodes(model)) and _holds_lowest_integer(model, feeds):
         return "it ends the process where Div divides the lowest integer by -1"
     for node in nodes(model):
+        if node.domain == "com.microsoft" and _ends_process(node, model):
+            return f"it ends the process on such a {node.op_type}"
         if node.domain in STANDARD and node.op_type in _DEPARTURES:
             given = {a.name: helper.get_attribute_value(a) for a in node.attribute if not a.ref_attr_name}
             for applies, reason in _DEPARTURES[node.op_type]:

@@ -75,10 +75,13 @@ def _entry(limit: Limit, evidence: Evidence) -> Table:
     explained = evidence.outcomes_among(limit.explains)
     entry, commonest = limit.entry, Counter(outcome.symptom for outcome in explained).most_common(1)[0][0]
     typical = next(outcome for outcome in explained if outcome.symptom == commonest)
-    doubting = evidence.telling if typical.wrong else -1
+    has_exceptions = limit.cases & evidence.passes & (evidence.telling if typical.wrong else -1)
+    is_thin = limit.cases.bit_count() < ENOUGH and not entry.get("folded")
+    # So many conditions more likely trace the outline of a cause that a target has no word for.
+    is_contrived = len(limit.conditions) > 2 and not typical.wrong
     if typical.wrong:
         entry["wrong"] = True
-    if limit.cases & evidence.passes & doubting or (limit.cases.bit_count() < ENOUGH and not entry.get("folded")):
+    if has_exceptions or is_thin or is_contrived:
         entry["sometimes"] = True
     if typical.complaint:
         entry["note"] = textwrap.shorten(typical.complaint[::-1], _NOTE_WIDTH, placeholder=" ...")[::-1]
