@@ -37,6 +37,7 @@ from onnx_rewrite.passes.catalogue import mentioning
 from onnx_rewrite.passes.check import in_processes, rules_of
 from onnx_rewrite.planning.single import apply_rule
 from onnx_rewrite.proofs import prove
+from onnx_rewrite.proofs.clock import OutOfTime
 
 CAUGHT = ("counterexample", "refuted", "untested", "crashed")
 EQUIVALENT = ("same model", "same bits")
@@ -82,6 +83,8 @@ def fate(rule: Rule, mutant: Mutant, budget: Budget, seed: int) -> str:
             failure, again, trials = tested(rule, budget, seed)
     except LookupError:
         return VOID
+    except OutOfTime:
+        return "crashed"
     if failure:
         is_new = again().outcome != "differs" if again else passes(rule, budget, seed)
         return failure if is_new else VOID

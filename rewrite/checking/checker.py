@@ -14,6 +14,7 @@ from onnx_rewrite.checking.search import Budget, Tally, search
 from onnx_rewrite.checking.shrinking import shrink, single_elements
 from onnx_rewrite.checking.trial import Subject, Trial, Undrawable, attempt, try_on
 from onnx_rewrite.dsl.rule import Decomposition, Rewrite, Rule
+from onnx_rewrite.proofs.clock import OutOfTime
 from onnx_rewrite.text import counted
 
 #: The built-in rules are checked on every commit, all of them; a user's few rules can each have twice as long.
@@ -27,7 +28,10 @@ def check(rule: Rule, *, deep: bool = False, seed: int = 0, prove: bool = True) 
         return Result(rule.name, "no route", rule.refusal)
     results = []
     for subject, budget in budgeted_subjects(rule, DEEP if deep else QUICK if rule.is_built_in else USERS):
-        results.append(_tested(rule, subject, budget, seed))
+        try:
+            results.append(_tested(rule, subject, budget, seed))
+        except OutOfTime:
+            return Result(rule.name, "crashed", f"on an example of {subject.name}, its function does not end")
         if results[-1].failed:
             return results[-1]
     if doubt := next((result for result in results if result.warns), None):

@@ -16,7 +16,11 @@ from onnx_rewrite.generators import Example
 from onnx_rewrite.oracle import judge
 from onnx_rewrite.oracle.originals import Reference
 from onnx_rewrite.planning.single import apply_rule
+from onnx_rewrite.proofs.clock import interrupted_after
 from onnx_rewrite.text import printable
+
+#: The processor seconds after which a rule that is still building its formula raises OutOfTime.
+LONGEST = 10
 
 
 class Undrawable(Exception):
@@ -77,7 +81,8 @@ def try_on(rule: Rule, subject: Subject, example: Example) -> Trial:
 def _judged(rule: Rule, subject: Subject, example: Example) -> Trial:
     inside: Any = True
     try:
-        rewritten = apply_rule(rule, example.model)
+        with interrupted_after(LONGEST):
+            rewritten = apply_rule(rule, example.model)
         if rule.domain and rule.domain.holds and (inside := subject.inside(example)).size and not inside.any():
             raise StepAside("the inputs are outside its domain")
     except StepAside as reason:

@@ -1,10 +1,11 @@
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from onnx_rewrite import Domain, UsageError, check_rule, decomposes, op, require
-from onnx_rewrite.checking import check, checker
+from onnx_rewrite.checking import check, checker, trial
 from onnx_rewrite.checking.search import Budget
 from onnx_rewrite.cli import main
 from onnx_rewrite.passes.check import in_processes
@@ -41,6 +42,17 @@ def test_a_rule_that_never_fires_is_untested():
     result = check(never)
     assert (result.status, result.failed) == ("untested", True)
     assert "too few axes" in result.detail
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no timer of processor time")
+def test_a_rule_that_never_ends_fails(monkeypatch):
+    @decomposes("Relu")
+    def endless(x):
+        while True:
+            x = -x
+
+    monkeypatch.setattr(trial, "LONGEST", 0.1)
+    assert check(endless).status == "crashed"
 
 
 def test_a_rule_is_held_to_its_domain():
