@@ -62,7 +62,9 @@ def in_processes(work: Callable[[T], R], items: Sequence[T], jobs: int) -> Itera
         batch = items[done : done + 1] if alone else items[done:]
         pool = ProcessPoolExecutor(min(jobs, len(batch)))
         try:
-            for result in pool.map(work, batch):
+            # Not `pool.map`, which cancels futures while a broken pool is failing them, and so prints a traceback.
+            for future in [pool.submit(work, item) for item in batch]:
+                result = future.result()
                 done += 1
                 yield result
             alone = False
