@@ -1,6 +1,6 @@
 """Plants faults at random nodes of real models, under rounding noise, and counts how often `bisect` names the node.
 
-    python benchmarks/planted_faults.py FOLDER [NAME...] [--faults 16] [--seed 0]
+    python benchmarks/planted_faults.py FOLDER [NAME...] [--faults 18] [--seed 0] [--log FILE]
 
 FOLDER holds NAME.onnx and NAME.inputs.npz. A model above 10 MB gets half as many faults. A fault that moves no output
 by twice what the noise does, and by 0.1%, is drawn again and counted apart: nobody would come looking for it.
@@ -22,7 +22,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-from planted_backend import Plant, run_with
+from planted_backend import Plant, run, run_with
 
 import onnx_rewrite
 from onnx_rewrite import storage
@@ -43,6 +43,9 @@ class Outcome(NamedTuple):
     #: How many culprits were named besides.
     extra: int
     runs: int
+    #: How many faults were drawn before this one, and did not show in the outputs.
+    unseen: int
+    seconds: float
 
 
 class Subject:
@@ -57,7 +60,6 @@ class Subject:
         # An Identity may be one that stands for the end of an If.
         self.nodes = [node for node in flow.nodes if node.outputs[0] in self.floats and node.op != "Identity"]
         self.noise = {noise: self.shift({"noise": noise, "floats": self.floats}) for noise in NOISES}
-        self.unseen = 0
 
     def shift(self, plant: Plant) -> float:
         """The largest relative error of an output, in the Euclidean norm."""
@@ -66,7 +68,8 @@ class Subject:
         shifts = [np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in pairs]
         return float(np.nan_to_num(shifts, nan=np.inf).max())
 
-    def fault(self, kind: str, rng: random.Random) -> Plant:
+    def fault(self, kind: str, rng: random.Random) -> tuple[Plant, int]:
+        unseen = 0
         while True:
             node, noise = rng.choice(self.nodes), rng.choice(NOISES)
             value, readers = self.flow[node.outputs[0]], self.flow.readers.get(node.outputs[0], [])
@@ -77,19 +80,37 @@ class Subject:
             plant |= {"size": float(np.sqrt(np.mean(np.square(value)))), "amount": 10 ** rng.uniform(-2, -0.3)}
             plant["reader"] = self.flow.nodes[readers[0]].outputs[0] if readers else ""
             if kind in ("refusal", "crash") or self.shift(plant) > max(1e-3, 2 * self.noise[noise]):
-                return plant
-            self.unseen += 1
+                return plant, unseen
+            unseen += 1
 
-    def outcome(self, plant: Plant) -> Outcome:
+    def outcome(self, kind: str, rng: random.Random) -> Outcome:
+        start = sum(os.times()[:4])
+        plant, unseen = ({"noise": kind, "floats": self.floats}, 0) if kind in NOISES else self.fault(kind, rng)
         Path(os.environ["PLANTED"]).write_text(json.dumps(plant))
-        found = onnx_rewrite.bisect(self.path, inputs=self.feeds, backend=BACKEND)
-        names, kind = [culprit.node for culprit in found.culprits], plant.get("kind", "noise only")
-        is_right = found.status == "agrees" if kind == "noise only" else names[:1] == [plant["label"]]
+        # Only a crash needs a process of its own, which takes longer to start than a small model to bisect.
+        found = onnx_rewrite.bisect(self.path, inputs=self.feeds, backend=BACKEND if kind == "crash" else run)
+        names = [culprit.node for culprit in found.culprits]
+        is_right = found.status == "agrees" if kind in NOISES else names[:1] == [plant["label"]]
         extra = sum(name != plant.get("label") for name in names)
         if not is_right or extra:
             told = {key: value for key, value in plant.items() if key != "floats"}
             print(f"{self.path.stem}: {told}\n{found}\n", file=sys.stderr, flush=True)
-        return Outcome(self.path.stem, found.depth.size, kind, is_right, extra, found.runs)
+        return Outcome(
+            self.path.stem, found.depth.size, kind, is_right, extra, found.runs, unseen, sum(os.times()[:4]) - start
+        )
+
+
+def outcomes_for(path: Path, faults: int, seed: int, log: Path) -> Iterator[Outcome]:
+    done = dict(map(json.loads, log.read_text().splitlines())) if log.exists() else {}
+    count = faults // 2 if path.stat().st_size > LARGE else faults
+    subject = None
+    for number, kind in enumerate([*NOISES, *itertools.islice(itertools.cycle(KINDS), count)]):
+        if (case := f"{seed} {path.stem} {number}") not in done:
+            subject = subject or Subject(path)
+            done[case] = subject.outcome(kind, random.Random(case))
+            with log.open("a") as file:
+                print(json.dumps([case, done[case]]), file=file)
+        yield Outcome(*done[case])
 
 
 def table(title: str, outcomes: list[Outcome], key: Any) -> Iterator[str]:
@@ -105,26 +126,25 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", metavar="NAME")
-    parser.add_argument("--faults", type=int, default=16, help="for each model")
+    parser.add_argument("--faults", type=int, default=18, help="for each model")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--log", type=Path, help="keeps each outcome, so that a run that is stopped can go on")
     arguments = parser.parse_args()
     paths = [path for path in sorted(arguments.folder.glob("*.onnx")) if path.stem in (arguments.names or [path.stem])]
     if not paths:
         parser.error("there is no such model in the folder")
-    faults, clean, unseen, kinds = [], [], 0, itertools.cycle(KINDS)
     with tempfile.TemporaryDirectory() as scratch, np.errstate(all="ignore"):
         os.environ["PLANTED"] = str(Path(scratch, "plant.json"))
-        for path in paths:
-            subject, rng = Subject(path), random.Random(f"{arguments.seed} {path.stem}")
-            clean += [subject.outcome({"noise": noise, "floats": subject.floats}) for noise in NOISES]
-            count = arguments.faults // (2 if path.stat().st_size > LARGE else 1)
-            faults += [subject.outcome(subject.fault(next(kinds), rng)) for _ in range(count)]
-            unseen += subject.unseen
+        log = arguments.log or Path(scratch, "log")
+        paths.sort(key=lambda path: path.stat().st_size)
+        rows = [row for path in paths for row in outcomes_for(path, arguments.faults, arguments.seed, log)]
+    faults, clean = [row for row in rows if row.kind not in NOISES], [row for row in rows if row.kind in NOISES]
     print(*table("Model (nodes)", faults, lambda row: f"{row.model} ({row.nodes})"), sep="\n")
-    print(*table("Fault", faults + clean, lambda row: row.kind), sep="\n")
+    print(*table("Fault", faults + clean, lambda row: row.kind + " noise only" * (row.kind in NOISES)), sep="\n")
     right, alarms = sum(row.is_right for row in faults), sum(not row.is_right for row in clean)
     print(f"\nthe right node first in {right} of {len(faults)}; {alarms} false alarms in {len(clean)} with noise only")
-    print(f"{unseen} more faults did not show in the outputs; {sum(os.times()[:4]):.0f} CPU seconds")
+    unseen, seconds = sum(row.unseen for row in rows), sum(row.seconds for row in rows)
+    print(f"{unseen} more faults did not show in the outputs; {seconds:.0f} CPU seconds")
     return int(right < 0.95 * len(faults) or alarms > 0)
 
 

@@ -16,7 +16,6 @@ from onnx_rewrite.bisection.bench import Bench, Trial
 from onnx_rewrite.bisection.findings import Finding
 from onnx_rewrite.bisection.flow import Flow
 from onnx_rewrite.bisection.results import WayOut
-from onnx_rewrite.equivalence import graphs
 from onnx_rewrite.errors import Error
 from onnx_rewrite.ir.graph import Node
 from onnx_rewrite.opsets.schemas import schema_of
@@ -80,8 +79,10 @@ def way_out(findings: Sequence[Finding], path: str) -> WayOut:
             cure |= found
     confirmed = None
     if not uncured and not bench.device.is_batched:
-        lowered, benches = _lowered(bench.original.model, cure, bench.original), {f.bench for f in findings}
-        confirmed = lowered is not None and all(_passes(other, other.whole(lowered)) for other in benches)
+        confirmed = _cures_whole(cure, findings)
+        pinning = cure | _Cure(fixes_shapes=True)
+        if not confirmed and pinning != cure and bench.original.open_shapes() and _cures_whole(pinning, findings):
+            cure, confirmed = pinning, True
     advice = _lowering(cure, bench.original, path, confirmed)
     if uncured:
         return _with_split(advice, uncured, "lowered.onnx" if advice.commands else path, "`lower` has no cure for")
@@ -107,6 +108,14 @@ def _cure_for(finding: Finding, so_far: _Cure) -> _Cure | None:
         if works and _lowered(bench.original.model, so_far | cure, bench.original) is not None:
             return cure
     return None
+
+
+def _cures_whole(cure: _Cure, findings: Sequence[Finding]) -> bool:
+    flow, benches = findings[0].bench.original, dict.fromkeys(finding.bench for finding in findings)
+    lowered = _lowered(flow.model, cure, flow)
+    if cure.fixes_shapes:
+        benches = {bench: None for bench in benches if bench.original.open_shapes() == flow.open_shapes()}
+    return lowered is not None and all(_passes(bench, bench.whole(lowered)) for bench in benches)
 
 
 def _passes(bench: Bench, trial: Trial) -> bool:
@@ -162,7 +171,7 @@ def _default(node: Node, name: str) -> object:
 def _lowered(model: Stored, cure: _Cure, flow: Flow) -> Stored | None:
     """None where `lower` is blocked, or has nothing to do."""
     try:
-        shapes = _input_shapes(flow) if cure.fixes_shapes and model is flow.model else None
+        shapes = flow.open_shapes() if cure.fixes_shapes and model is flow.model else None
         request = request_for(model.proto, cure.target(), cure.deny, input_shapes=shapes)
         planned = plan(model.with_proto(copied(model.proto)), replace(request, passes=[simplify] * cure.folds))
         return None if planned.blockers or not (planned.work.edits or shapes) else planned.write()
@@ -170,16 +179,9 @@ def _lowered(model: Stored, cure: _Cure, flow: Flow) -> Stored | None:
         return None
 
 
-def _input_shapes(flow: Flow) -> dict[str, list[int]]:
-    """The sample's, for the inputs that are dynamic."""
-    dims = {value.name: graphs.dims_of(value.type) for value in flow.model.proto.graph.input}
-    arrays = {name: value for name, value in flow.feeds.items() if isinstance(value, np.ndarray) and value.ndim}
-    return {name: list(array.shape) for name, array in arrays.items() if dims[name] != list(array.shape)}
-
-
 def _lowering(cure: _Cure, flow: Flow, path: str, confirmed: bool | None) -> WayOut:
     flags = ["--deny", ",".join(cure.deny)] * bool(cure.deny) + ["--target", _TARGET_FILE] * bool(cure.refuse)
-    for name, shape in _input_shapes(flow).items() if cure.fixes_shapes else ():
+    for name, shape in flow.open_shapes().items() if cure.fixes_shapes else ():
         flags += ["--input-shape", f"{name}:{','.join(map(str, shape))}"]
     flags += ["--pass", "simplify"] * cure.folds
     command = shlex.join(["onnx-rewrite", "lower", path, "-o", "lowered.onnx", *flags])
@@ -195,7 +197,7 @@ def _with_split(advice: WayOut, findings: Sequence[Finding], path: str, why: str
     reads = [name for node in flow.outer[min(findings[0].members) :] if node in outer for name in node.reads()]
     cut = tuple(dict.fromkeys(n for n in reads if n in flow.producer and n not in flow.static and n not in inside))
     if not cut:
-        remark = f"{why} {names}: it reads only inputs and constants, so compute it on the host, before the model"
+        remark = f"{why} {names}: no node comes before the first, so compute that one on the host"
         return replace(advice, remarks=(remark,))
     command = shlex.join(["onnx-rewrite", "split", path, "-o", "parts", "--at", ",".join(cut)])
     remark = f"{why} {names}: `split` moves it, and all that follows, to the host"

@@ -50,6 +50,10 @@ class Trial:
     scores: dict[Habits, Score] = field(default_factory=dict)
 
     @property
+    def last_score(self) -> Score:
+        return next(reversed(self.scores.values()), Score())
+
+    @property
     def is_exact(self) -> bool:
         return self.failure is None and all(distance.largest <= EXACT for distance in self.distances.values())
 
@@ -102,8 +106,9 @@ class Bench:
             got = dict(zip(piece.outputs, self.device.run(job)))
         except BackendError as error:
             return Trial(piece, error.with_traceback(None))
-        if (seen := apparent_precision(list(got.values()))) and seen != apparent_precision(list(job.expected.values())):
-            self.habits = replace(self.habits, narrow=seen == "float16")
+        float32s = [x for x in tensors(list(job.expected.values())) if x.dtype != np.float16]
+        if apparent_precision(list(got.values())) == "float16" and not apparent_precision(float32s):
+            self.habits = replace(self.habits, narrow=True)
         got = {name: conformed(value, job.expected[name]) for name, value in got.items()}
         return Trial(piece, None, got, {name: Expected(job.expected[name]).distance(got[name]) for name in got})
 

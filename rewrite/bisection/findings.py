@@ -57,7 +57,7 @@ class Finding:
             remarks += output.remarks()
         else:
             remarks = [brief(failure, 400)]
-        if flow.as_written and not self._is_compound():
+        if self.needs_dynamic_shapes():
             remarks.append("only while its shapes are dynamic")
         node, kind = flow.nodes[self.position], failure.kind if failure else "wrong"
         group = tuple(member.label for member in self.nodes), tuple(member.op for member in self.nodes)
@@ -111,7 +111,7 @@ def depth_of(bench: Bench, findings: Sequence[Finding], accumulates: bool) -> De
     for trial in bench.trials.values():
         if len(trial.piece.steps) <= trial.piece.steps[-1] - trial.piece.steps[0]:
             continue  # a bar across its gaps would speak for nodes that it lacks
-        score = next(reversed(trial.scores.values()), Score())
+        score = trial.last_score
         outcome = trial.failure.kind if trial.failure else "wrong" if score.ratio > 1 else "passed"
         checks.append(Check(trial.piece.steps[0], trial.piece.steps[-1], score.error, score.allowed, outcome))
     steps = {bench.subject.nodes[index].label: step for step, index in enumerate(bench.cutter.nodes)}
@@ -137,23 +137,27 @@ def _accumulated(bench: Bench, culprits: Sequence[Sequence[int]]) -> Iterator[tu
 
 def doubts(search: Search) -> Iterator[str]:
     """What the search could not rule out."""
-    bench = search.bench
-    blamed = {step for trial, _ in search.culprits for step in trial.piece.steps}
-    passed = {t: s for t in bench.trials.values() for s in list(t.scores.values())[-1:] if s.ratio <= 1}
-    if murky := [
-        t for t in search.doubtful if t in passed and passed[t].error > MURKY and blamed.isdisjoint(t.piece.steps)
-    ]:
-        size, error = len({step for t in murky for step in t.piece.steps}), max(passed[t].error for t in murky)
-        yield (
-            f"rounding moves the values by up to {error:.0%} across {counted(size, 'node')}, which could hide "
-            "a smaller fault; --thorough looks at each"
-        )
-    if not bench.habits.narrow and 2 * sum(trial.is_exact for trial in passed) >= len(passed):
-        singles = [t for t, s in passed.items() if len(t.piece.steps) == 1 and s.error > EXACT]
-        floats = [t for t in singles if np.asarray(bench.value(passed[t].output)).dtype == np.float32]
-        if names := [Finding(bench, trial, passed[trial]).nodes[-1].label for trial in floats]:
-            error = max(passed[trial].error for trial in floats)
-            yield (
-                f"{listed(names)}: off by {error:.1g}, where other nodes are exact; that is within "
-                f"{bench.habits.precision} rounding, but --precision float32 counts it"
-            )
+    bench, blamed = search.bench, {step for trial, _ in search.culprits for step in trial.piece.steps}
+    left = [trial for trial in search.doubtful if blamed.isdisjoint(trial.piece.steps)]
+    if murky := [trial for trial in left if trial.last_score.error > MURKY]:
+        error = max(trial.last_score.error for trial in murky)
+        noise = f"rounding moves the values by up to {error:.0%} across {_extent(murky)}"
+        yield f"{noise}, which could hide a smaller fault; --thorough looks at each"
+    if refused := [trial for trial in left if trial.failure]:
+        yield f"{_extent(refused)} could not be checked, as the backend fails on them once they are cut out"
+    passed = [trial for trial in bench.trials.values() if not trial.failure and trial.last_score.ratio <= 1]
+    is_mostly_exact = not bench.habits.narrow and 2 * sum(trial.is_exact for trial in passed) >= len(passed)
+    if is_mostly_exact and (slight := [trial for trial in passed if _is_slightly_off(bench, trial)]):
+        names = listed([Finding(bench, trial, trial.last_score).nodes[-1].label for trial in slight])
+        error = f"off by {max(trial.last_score.error for trial in slight):.1g}, where other nodes are exact"
+        yield f"{names}: {error}; that is within {bench.habits.precision} rounding, but --precision float32 counts it"
+
+
+def _extent(trials: Sequence[Trial]) -> str:
+    return counted(len({step for trial in trials for step in trial.piece.steps}), "node")
+
+
+def _is_slightly_off(bench: Bench, trial: Trial) -> bool:
+    if len(trial.piece.steps) > 1 or trial.last_score.error <= EXACT or bench.habits.precision == "float32":
+        return False
+    return bool(np.asarray(bench.value(trial.last_score.output)).dtype == np.float32)

@@ -61,6 +61,12 @@ class Flow:
             return self.stepper.run(Node.of(constant, self._ir.opset), {})[0]
         return self.model.array(self._weights[name] if name in self._weights else self._literals[name])
 
+    def open_shapes(self) -> dict[str, list[int]]:
+        """The shapes that this run gives to the inputs that are dynamic."""
+        dims = {value.name: graphs.dims_of(value.type) for value in self.model.proto.graph.input}
+        shapes = {name: list(x.shape) for name, x in self.feeds.items() if isinstance(x, np.ndarray) and x.ndim}
+        return {name: shape for name, shape in shapes.items() if dims[name] != shape}
+
     def reads(self, index: int) -> list[str]:
         return self._reads[index]
 

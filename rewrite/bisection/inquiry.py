@@ -62,7 +62,10 @@ class Inquiry:
         samples = self._samples(inputs)
         try:
             for feeds in samples:
+                found, kept = len(self.findings), max(1, len(self.benches))
                 self._look_at(feeds)
+                while len(self.benches) > kept and len(self.findings) == found:
+                    _close(self.benches.pop())
         except Waiting:
             self.status = "waiting"
             self.notes.append("README.txt in the folder says how to answer; then run this command again")
@@ -105,7 +108,7 @@ class Inquiry:
         if self.status == "not checked" and any(has_values(bench.value(name)) for name in whole.distances):
             self.status = "agrees"
         if not fails and not is_first and not self._thorough:
-            return _close(self.benches.pop())
+            return
         if whole.failure and is_first:
             self._check_device_works(whole.failure)
         is_excused = self._search(bench, whole)
@@ -115,10 +118,11 @@ class Inquiry:
             is_excused = self._search(bench, replace(whole, piece=bench.everything, scores={}))
         if self.findings:
             self.status = "culprits"
+            if whole.failure and not bench.subject.as_written and bench.subject.open_shapes():
+                self.notes.append("the pieces had fixed shapes; the backend may need `lower --input-shape` as well")
         elif fails and not is_excused:
             self.status = "unexplained"
             self.notes.append(_unexplained(whole))
-        return None
 
     def _search(self, bench: Bench, whole: Trial) -> bool:
         """Whether the whole model turns out to be within the device's rounding."""

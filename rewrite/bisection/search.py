@@ -36,8 +36,8 @@ class Search:
 
     def run(self) -> None:
         """Raises Waiting once every line of the search is at a job without an answer."""
-        trial = self._rest() if self._settled else self._whole
-        if trial is not None and not self._fails(trial):
+        trial = self._rest() if self._settled or not self._cutter.nodes else self._whole
+        if trial is not None and not self._fails(trial) and (self._thorough or not self._settled):
             self._doubt(trial)
         while trial is not None:
             settled = len(self._settled)
@@ -172,7 +172,7 @@ class Search:
 
 def _last_score(trial: Trial) -> Score:
     """A piece that the device refuses comes first among the doubts: nothing at all is known of it."""
-    return Score(1.0, error=1.0) if trial.failure else next(reversed(trial.scores.values()), Score())
+    return Score(1.0, error=1.0) if trial.failure else trial.last_score
 
 
 def _suspicion(trial: Trial) -> float:

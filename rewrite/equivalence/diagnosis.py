@@ -33,13 +33,13 @@ def likely_kind(got: Array, want: Array, others: Mapping[str, Array] | None = No
 
 
 def apparent_precision(outputs: Sequence[Any]) -> str | None:
-    """A narrower type that holds every float32 value here, unless so few or such round values show nothing."""
-    floats = [x.flat[:: x.size // _GLANCE | 1] for x in outputs if isinstance(x, np.ndarray) and x.dtype == np.float32]
-    values = np.concatenate([np.zeros(0, np.float32), *floats])
+    """A narrower type that holds every float value here, unless so few or such round values show nothing."""
+    floats = [x.flat[:: x.size // _GLANCE | 1] for x in outputs if isinstance(x, np.ndarray) and x.dtype.kind == "f"]
+    values = np.concatenate([np.zeros(0), *floats])
     values = values[np.abs(values) < 2**20]
     values = values[values % 0.25 != 0]
     with np.errstate(all="ignore"):
-        fitting = (t for t in (ml_dtypes.bfloat16, np.float16) if (values.astype(t).astype(np.float32) == values).all())
+        fitting = (t for t in (ml_dtypes.bfloat16, np.float16) if (values.astype(t).astype(np.float64) == values).all())
         return next((np.dtype(t).name for t in fitting), None) if len(np.unique(values)) >= 4 else None
 
 
@@ -61,7 +61,7 @@ def _not_finite(got: Array, want: Array) -> str:
 def _explained(got: Array, want: Array, others: Mapping[str, Array]) -> str:
     """A guess counts if it leaves a small part of the error; among few values, next to none."""
     error = _rms(got - (want if got.shape == want.shape else got.mean()))
-    room, stride = error * (0.25 if got.size >= 16 else 0.01), got.size // _GLANCE | 1
+    room, stride = min(error, got.std() or error) * (0.25 if got.size >= 16 else 0.01), got.size // _GLANCE | 1
     guesses = [_other_outputs(got, others), _layouts(got, want)]
     if got.shape == want.shape and error:
         guesses += [_channels(got, want), _levels(got, want), _lines(got, want), _shuffled(got, want)]

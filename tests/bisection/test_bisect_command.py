@@ -65,7 +65,7 @@ def test_following_the_way_out_cures_the_fault(folder, fault):
     onnx.save(chain(4), "m.onnx")
     found = bisect("m.onnx", inputs=X, backend=device(fault))
     assert found.way_out.confirmed and "lower" in found.way_out.commands[0]
-    assert len(str(found).splitlines()) <= 12
+    assert len(str(found).splitlines()) <= 24
     follow(found.way_out)
     assert verify("m.onnx", "lowered.onnx", X, backend=device(fault)).status == "verified"
 
@@ -152,3 +152,27 @@ def test_bad_usage_is_named(folder, capsys, words, cause):
     onnx.save(parse("(float[4, 16] x) => (float[4, 16] y) { y = acme.Thing(x) }", domains=["acme"]), "custom.onnx")
     assert main(words.split()) == 2
     assert cause in capsys.readouterr().err
+
+
+OPENCV_4 = """
+import onnxruntime
+
+def run(model, feeds):
+    for attribute in (a for node in model.graph.node for a in node.attribute if a.name == "count_include_pad"):
+        attribute.i = 0
+    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
+"""
+
+
+def test_the_manual_s_case_with_a_stand_in_for_opencv(folder, capsys):
+    def words(text):
+        return re.sub(r"\d[\d.,e+-]*", "N", text.replace("opencv 4.14.0", "cv.py:run")).split()
+
+    page = (Path(__file__).parents[2] / "docs" / "debugging.md").read_text()
+    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    Path("cv.py").write_text(OPENCV_4)
+    Path("avoid.toml").write_text(re.search(r"  \[\[refuse.*?\n\n", page, re.DOTALL)[0])
+    steps = re.findall(r"```console\n\$ onnx-rewrite (.*?)\n(.*?)```", page, re.DOTALL)
+    for (command, printed), status in zip(steps, [1, 1, 0, 0], strict=True):
+        assert main(command.replace("opencv", "cv.py:run").split()) == status
+        assert words(capsys.readouterr().out) == words(printed)

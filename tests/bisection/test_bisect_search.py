@@ -162,6 +162,16 @@ def test_a_fault_that_needs_dynamic_shapes():
     assert found.way_out.commands[0].endswith("--input-shape x:4,16")
 
 
+def test_the_way_out_fixes_shapes_where_a_second_fault_needs_that():
+    def only_static(node, graph):
+        assert graph.input[0].type.tensor_type.shape.dim[0].dim_value
+
+    model = named(parse("(float[n, 16] x) => (float[n, 16] y) { a = Softplus(x) y = Sin(a) }"))
+    way_out = bisect(model, inputs=X, backend=device(only_static, scales("Softplus"))).way_out
+    assert way_out.confirmed
+    assert way_out.commands[0].endswith("--deny Softplus --input-shape x:4,16")
+
+
 def test_random_ops_and_sequences_are_passed_over():
     body = "r = RandomNormalLike(x) y = Add(x, r) s = SplitToSequence(x) c = ConcatFromSequence<axis = 0>(s) z = Erf(c)"
     model = named(parse(f"(float[4, 16] x) => (float[4, 16] y, float[4, 16] z) {{ {body} }}"))
@@ -178,6 +188,11 @@ def test_a_fault_that_no_piece_shows_is_not_called_agreement():
     calls = []
     found = bisect(chain(2), inputs=X, backend=device(lambda node, graph: len(calls) == 1 and 2, seen=calls))
     assert (found.status, found.culprits) == ("unexplained", ())
+
+
+def test_a_model_without_nodes():
+    model = parse("(float[2] x) => (float[2] x) {}")
+    assert bisect(model, backend=lambda model, feeds: [feeds["x"] * 2]).status == "unexplained"
 
 
 def test_values_beyond_the_memory_bound_go_to_disk(monkeypatch):

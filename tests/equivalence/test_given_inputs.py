@@ -8,6 +8,7 @@ import pytest
 from equivalence.small_models import compare, model, normal
 
 from onnx_rewrite.cli import verify as command
+from onnx_rewrite.equivalence.given import read_inputs
 from onnx_rewrite.errors import UsageError
 
 RELU, ABS = model("y = Relu(x)"), model("y = Abs(x)")
@@ -40,10 +41,34 @@ def test_bad_inputs_are_named(inputs, words):
         compare(RELU, RELU, inputs=inputs)
 
 
+def test_every_form_of_file_gives_its_samples(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    proto = model("y = Sub(a, b)", "(float[2] a, float[2] b) => (float[2] y)")
+    a, b = normal(2), normal(2, seed=1)
+    for folder in ("data/test_data_set_0", "data/test_data_set_1", "arrays", "archives"):
+        Path(folder).mkdir(parents=True)
+    for index, (name, array) in enumerate({"a": a, "b": b}.items()):
+        np.save(f"arrays/{name}.npy", array)
+        np.save(f"{index}.npy", array)
+        np.savez(f"archives/{index}.npz", a=a, b=b)
+        onnx.save_tensor(onnx.numpy_helper.from_array(array), f"data/test_data_set_0/input_{index}.pb")
+        onnx.save_tensor(onnx.numpy_helper.from_array(array, name), f"data/test_data_set_1/input_{1 - index}.pb")
+    np.savez("stack.npz", a=[a] * 3, b=[b] * 3)
+    counts = {"data": 2, "data/test_data_set_0": 1, "arrays": 1, "archives": 2, "stack.npz": 3}
+    for paths, count in (counts | {"b=1.npy a=0.npy": 1, "a=0.npy b=1.npy a=0.npy b=1.npy archives/0.npz": 3}).items():
+        np.testing.assert_equal(read_inputs(paths.split(), proto, proto), [{"a": a, "b": b}] * count)
+    with pytest.raises(UsageError, match=re.escape("as in NAME=0.npy")):
+        read_inputs("0.npy", proto, proto)
+
+
 def test_bad_files_are_named(tmp_path):
     np.savez(tmp_path / "objects.npz", x=np.array([{}], object))
-    np.save(tmp_path / "one.npy", normal(2, 6))
-    for name, words in [("objects.npz", "pickled"), ("one.npy", "not an .npz"), (".", "cannot read")]:
+    np.save(tmp_path / "objects.npy", np.array([{}], object))
+    (tmp_path / "empty").mkdir()
+    for name in ("junk.txt", "junk.npy", "junk.pb"):
+        (tmp_path / name).write_bytes(b"junk")
+    causes = {"objects.npz": "pickled", "objects.npy": "pickled", "junk.txt": "not an .npz", "empty": "it has no"}
+    for name, words in (causes | {"junk.npy": "cannot read", "junk.pb": "cannot read"}).items():
         with pytest.raises(UsageError, match=words):
             compare(RELU, RELU, inputs=tmp_path / name)
 
