@@ -64,7 +64,10 @@ def blocked_node(subject: Subject) -> Iterator[Remark]:
     Use that flag, write a rule and pass it with `--rules`, or leave the node to the host with `onnx-rewrite split`.
     """
     for verdicts, verdict in _verdicts(subject, "blocked"):
-        found = remark(verdict, f"{verdicts.target.name} refuses {verdict.refused}")
+        # A refused shape or dtype is one finding to its reader, whichever ops it meets.
+        on_value = verdict.refused.removeprefix(f"{verdict.where.op} on ")
+        refused = verdict.refused if on_value == verdict.refused else f"this node on {on_value}"
+        found = remark(verdict, f"{verdicts.target.name} refuses {refused}")
         yield found._replace(help=". ".join([found.help, *(hint.rstrip(".") for hint in verdicts.hints)]))
 
 

@@ -55,6 +55,12 @@ def test_a_refused_rank_is_reported_on_the_users_nodes_only():
     assert all(f.fixable and "rank 5" in f.message for f in findings)
 
 
+def test_nodes_blocked_by_one_dynamic_shape_are_alike_and_get_the_flag_that_helps():
+    model = parse("(float[n] x) => (float[n] y) { a = Relu(x) y = Erf(a) }")
+    first, second = lint(model, Target(static_shapes=True))
+    assert first.message == second.message and "--input-shape x:n" in first.help
+
+
 def test_a_fallback_and_an_unjudged_foreign_op_are_warnings():
     findings = lint(net("a = Softplus(x) y = Erf(a)"), Target(allow=["Erf"], fallback=True))
     assert [(f.code, f.severity, f.node) for f in findings] == [("T003", "warning", "a")]
