@@ -75,7 +75,7 @@ class Subject:
             value, readers = self.flow[node.outputs[0]], self.flow.readers.get(node.outputs[0], [])
             if value.size < 2 or (kind == "fusion" and len(readers) != 1):
                 continue
-            plant = {"noise": noise, "floats": self.floats, "kind": kind, "shape": list(value.shape)}
+            plant: Plant = {"noise": noise, "floats": self.floats, "kind": kind, "shape": list(value.shape)}
             plant |= {"node": [node.name, node.proto.op_type, node.outputs[0]], "label": node.label}
             plant |= {"size": float(np.sqrt(np.mean(np.square(value)))), "amount": 10 ** rng.uniform(-2, -0.3)}
             plant["reader"] = self.flow.nodes[readers[0]].outputs[0] if readers else ""

@@ -29,8 +29,6 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="onnx-rewrite", description=_DESCRIPTION, formatter_class=style)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name in _COMMANDS:
-        if not os.path.exists(os.path.join(os.path.dirname(__file__), name + ".py")):  # TEMPORARY
-            continue
         module = importlib.import_module(f"{__name__}.{name}")
         text = module.__doc__ or ""
         command = commands.add_parser(name, help=text.partition("\n")[0], description=text, formatter_class=style)

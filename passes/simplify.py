@@ -12,11 +12,10 @@ from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.ir.graph import Node
 from onnx_rewrite.opsets.schemas import QUANTIZERS, is_repeatable
 from onnx_rewrite.patterns import simplifications
+from onnx_rewrite.planning.constants import constant_route
 from onnx_rewrite.planning.rewriting import apply_rewrites
-from onnx_rewrite.planning.route import NoRoute, Route, is_literal
-from onnx_rewrite.planning.search import Planner
+from onnx_rewrite.planning.route import NoRoute, Route
 from onnx_rewrite.planning.sweep import Place, Sweep, Work
-from onnx_rewrite.targets import Target
 
 
 def simplify(work: Work) -> None:
@@ -34,8 +33,6 @@ class _Tidying(Sweep):
 
     def __init__(self, work: Work) -> None:
         super().__init__(work)
-        # For a target that takes no op, the only routes are those that end in constants.
-        self._folder = Planner(self.planner.library, Target(allow=[]), self.planner.opset, exact=True)
         self._seen: dict[Hashable, Sequence[str]] = {}
 
     def rewrite(self, node: Node, inputs: Sequence[Term | None], terms: Sequence[Term], place: Place) -> Node | None:
@@ -58,16 +55,8 @@ class _Tidying(Sweep):
 
     def _folded(self, inputs: Sequence[Term | None], terms: Sequence[Term]) -> Route | None:
         if all(map(is_worth_folding, terms)):
-            return self._folder.route(terms)
-        if any(term.constant for term in terms) or not all(term is None or term.constant for term in inputs):
-            return None
-        weight = sum(term.weight for term in inputs if term is not None)
-        with suppress(NoRoute):
-            route = self._folder.route(terms)
-            results = [route.resolved(term) for term in terms]
-            if not route.cost.domains and all(is_literal(term) and is_worth_folding(term, weight) for term in results):
-                return route
-        return None
+            return self.planner.route(terms)
+        return constant_route(self.planner.library, inputs, terms)
 
     def _twins(
         self, node: Node, inputs: Sequence[Term | None], terms: Sequence[Term], place: Place

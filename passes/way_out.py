@@ -84,6 +84,8 @@ def way_out(findings: Sequence[Finding], path: str) -> WayOut:
         if not confirmed and pinning != cure and bench.original.open_shapes() and _cures_whole(pinning, findings):
             cure, confirmed = pinning, True
     advice = _lowering(cure, bench.original, path, confirmed)
+    if not confirmed and not cure.fixes_shapes and bench.original.open_shapes():
+        advice = replace(advice, remarks=("the pieces had fixed shapes, so `lower --input-shape` may be needed too",))
     if uncured:
         return _with_split(advice, uncured, "lowered.onnx" if advice.commands else path, "`lower` has no cure for")
     if confirmed is False:
@@ -198,10 +200,10 @@ def _with_split(advice: WayOut, findings: Sequence[Finding], path: str, why: str
     cut = tuple(dict.fromkeys(n for n in reads if n in flow.producer and n not in flow.static and n not in inside))
     if not cut:
         remark = f"{why} {names}: no node comes before the first, so compute that one on the host"
-        return replace(advice, remarks=(remark,))
+        return replace(advice, remarks=(remark, *advice.remarks))
     command = shlex.join(["onnx-rewrite", "split", path, "-o", "parts", "--at", ",".join(cut)])
     remark = f"{why} {names}: `split` moves it, and all that follows, to the host"
-    return replace(advice, commands=(*advice.commands, command), split_at=cut, remarks=(remark,))
+    return replace(advice, commands=(*advice.commands, command), split_at=cut, remarks=(remark, *advice.remarks))
 
 
 def _for_second_model(findings: Sequence[Finding]) -> WayOut:

@@ -8,7 +8,7 @@ from onnx_rewrite.dsl.builder import op
 from onnx_rewrite.dsl.signals import require
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.ir.types import Array
-from onnx_rewrite.patterns._elementwise import beyond_half
+from onnx_rewrite.patterns._elementwise import beyond_half, limits
 from onnx_rewrite.patterns._precision import cast, is_half
 from onnx_rewrite.patterns._shapes import along
 
@@ -40,7 +40,8 @@ def scaled_and_shifted(x: Term, *statistics: Term, epsilon: float, axis: int) ->
 def centred_and_scaled(x: Term, *statistics: Term, epsilon: float, axis: int) -> Term:
     _, b, m, w = _folded(x, statistics, epsilon, axis)
     require((m.astype(x.dtype) == m).all(), f"{x.dtype.name} cannot hold its mean")
-    return (x - m) * w + b
+    may_overflow = np.isinf((abs(m) + float(limits(x.dtype).max)).astype(x.dtype)).any()
+    return (x * 0.5 - m / 2) * (2 * w) + b if may_overflow else (x - m) * w + b
 
 
 def normalized(x: Term, *statistics: Term, epsilon: float, axis: int) -> Term:

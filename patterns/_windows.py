@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from onnx_rewrite import op, require
 from onnx_rewrite.dsl.dim import larger, same_size, smaller
 from onnx_rewrite.dsl.term import Term
+from onnx_rewrite.patterns import _indices
 from onnx_rewrite.patterns._shapes import END, along, arange, is_static, reshape, same_shape
 
 #: No rule writes more slices or convolutions than this for one node.
@@ -103,8 +104,7 @@ def spelt(frame: Frame) -> dict[str, Any]:
 
 def padded(x: Term, frame: Frame, fill: Any = None, mode: str = "constant") -> Term:
     """x with the frame's padding."""
-    pads, rank = pads_of(frame), len(frame)
-    return op.Pad(x, [0, 0, *pads[:rank], 0, 0, *pads[rank:]], fill, mode=mode) if is_padded(frame) else x
+    return _indices.padded(x, {axis: (f.before, f.behind) for axis, f in enumerate(frame, 2)}, fill, mode)
 
 
 def tap(x: Term, frame: Frame, position: Sequence[int]) -> Term:

@@ -56,7 +56,9 @@ def _over_rms_scaled(x: Term, axes: list[int], epsilon: float) -> Term:
 
 def _standardized_scaled(x: Term, axes: list[int], epsilon: float) -> Term:
     half = x * 0.5  # Its distance from the mean cannot overflow.
-    return _over_rms_scaled(half - op.ReduceMean(half, axes), axes, epsilon / 4)
+    centred = half - op.ReduceMean(half, axes)
+    # In 16 bits, what rounding took from the mean may be a good part of the spread.
+    return _over_rms_scaled(centred - op.ReduceMean(centred, axes), axes, epsilon / 4)
 
 
 @decomposes("BatchNormalization")

@@ -34,7 +34,8 @@ def sqrt_by_exp(x: Term) -> Term:
 def _for_exp(x: Term, y: Term) -> tuple[Term, Term]:
     """Both in one dtype. Exp magnifies the rounding of its input, which is too much in 16 bits."""
     require(is_float(x.dtype), "it is for floats")
-    dtype = FLOAT64 if FLOAT64 in (x.dtype, y.dtype) else FLOAT32
+    # An integer exponent has no rounding of its own to hide that in, and float32 might lose whether it is odd.
+    dtype = FLOAT64 if FLOAT64 in (x.dtype, y.dtype) or is_integer(y.dtype) else FLOAT32
     return cast(x, dtype), cast(y, dtype)
 
 

@@ -89,6 +89,7 @@ def dequantize(x: Term, scale: Term, zero: Term | None = None, *, output_dtype: 
 def dequantize_per_tensor(x: Term, scale: Term, zero: Term | None = None, *, output_dtype: int, **layout: int) -> Term:
     """(DequantizeLinear(x, 1) - zero) · scale"""
     require(scale.type.count != 1 or scale.dtype != np.float32, "it has one float32 scale already")
+    require(not (x.constant and x.dtype == np.int32), "a bias is as small in floats")
     y, shift = op.DequantizeLinear(x, np.float32(1)), offset(zero, x, **layout)
     return _scaled(y if shift is None else y - shift, scale, output_dtype, **layout)
 
@@ -121,16 +122,31 @@ def dequantize_blocks_as_rows(
     return move_axis(reshape(rows, moved.shape), -1, axis)
 
 
-def _quantized_and_back(x: Term, scale: Term, zero: Term, axis: int) -> Term:
+def _quantized_and_back(x: Term, scale: Term, axis: int, zero: Term | None = None) -> Term:
     return op.DequantizeLinear(op.QuantizeLinear(x, scale, zero, axis=axis), scale, zero, axis=axis)
 
 
 @rewrites(_quantized_and_back)
-def quantize_in_bytes(x: Term, scale: Term, zero: Term, axis: int) -> Term:
+def quantize_in_bytes(x: Term, scale: Term, axis: int, zero: Term | None = None) -> Term:
     """Codes of 2 or 4 bits held in 8, and clipped to their range"""
-    _require_under_a_byte(zero.dtype)
+    _require_under_a_byte(code := _code_dtype(zero, 0))
     codes = op.QuantizeLinear(x, scale, _as_bytes(zero), axis=axis)
-    return op.DequantizeLinear(op.Clip(codes, *_code_range(zero.dtype)), scale, _as_bytes(zero), axis=axis)
+    return op.DequantizeLinear(op.Clip(codes, *_code_range(code)), scale, _as_bytes(zero), axis=axis)
+
+
+@rewrites(_quantized_and_back)
+def quantize_in_floats(x: Term, scale: Term, axis: int, zero: Term | None = None) -> Term:
+    """round(clip(x / scale, low - zero, high - zero)) · scale, with no tensor of codes"""
+    (low, high), shift = _code_range(_code_dtype(zero, 0)), offset(zero, x, axis)
+    steps = _steps(x, scale, axis, block_size=0, precision=0)
+    # Clipping first keeps what is rounded small and finite.
+    if shift is None:
+        clipped = op.Clip(steps, low, high)
+    elif shift.rank == 0:
+        clipped = op.Clip(steps, low - shift, high - shift)
+    else:
+        clipped = op.Min(op.Max(steps, low - shift), high - shift)
+    return _scaled(op.Round(clipped), scale, 0, axis=axis)
 
 
 @decomposes("DynamicQuantizeLinear")

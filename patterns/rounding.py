@@ -48,6 +48,13 @@ def floor_by_round(x: Term) -> Term:
     return near - cast(x < near, x.dtype)
 
 
+@decomposes("Floor", domain=FINITE)
+def floor_by_mod(x: Term) -> Term:
+    """x less its fraction fmod(x, 1), and less 1 where that is negative"""
+    fraction = op.Mod(x, 1, fmod=1)
+    return x - fraction - op.Relu(-op.Sign(fraction))
+
+
 @decomposes("Floor")
 def floor_by_cast(x: Term) -> Term:
     """x cast to an integer, less 1 where that is above x; a large x is whole already"""

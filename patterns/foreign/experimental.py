@@ -45,6 +45,12 @@ def scaled_tanh(x: Term, *, alpha: float, beta: float) -> Term:
     return op.Tanh(x * beta) * alpha
 
 
+@decomposes("::ThresholdedRelu")
+def early_thresholded_relu(x: Term, *, alpha: float = 1.0) -> Term:
+    """The standard ThresholdedRelu, which was experimental before opset 10"""
+    return op.ThresholdedRelu(x, alpha=alpha)
+
+
 @decomposes("::Crop")
 def crop(x: Term, *, border: Sequence[int], scale: Sequence[int] = ()) -> Term:
     """The image inside its border, or `scale` rows and columns from the border's top left corner."""

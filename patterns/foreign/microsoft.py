@@ -50,6 +50,14 @@ def quick_gelu(x: Term, *, alpha: float = 1.702) -> Term:
     return x * op.Sigmoid(x if alpha == 1 else x * alpha)
 
 
+@decomposes("::LayerNormalization")
+def early_layer_norm(
+    x: Term, scale: Term, bias: Term | None = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> tuple[Term, ...]:
+    """The standard LayerNormalization, which ONNX Runtime's optimiser also writes at opsets before 17"""
+    return op.LayerNormalization(x, scale, bias, axis=axis, epsilon=epsilon, stash_type=stash_type, outputs=3)
+
+
 @decomposes("::SimplifiedLayerNormalization")
 def simplified_layer_norm(x: Term, scale: Term, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> Term:
     """RMSNormalization"""

@@ -117,19 +117,20 @@ def depth_of(bench: Bench, findings: Sequence[Finding], accumulates: bool) -> De
     steps = {bench.subject.nodes[index].label: step for step, index in enumerate(bench.cutter.nodes)}
     lasts = (f.bench.subject.nodes[f.bench.cutter.nodes[f.trial.piece.steps[-1]]] for f in findings)
     places = tuple(steps.get(node.label, 0) for node in lasts)
-    accumulated = (
-        _accumulated(bench, [f.trial.piece.steps for f in findings if f.bench is bench]) if accumulates else ()
-    )
+    accumulated = _accumulated(bench, [f.trial for f in findings if f.bench is bench]) if accumulates else ()
     return Depth(len(bench.cutter.nodes), tuple(checks), tuple(accumulated), places)
 
 
-def _accumulated(bench: Bench, culprits: Sequence[Sequence[int]]) -> Iterator[tuple[int, str, float]]:
-    """The tensors inside a culprit stay hidden, or its fault might vanish."""
-    cutter = bench.cutter
+def _accumulated(bench: Bench, trials: Sequence[Trial]) -> Iterator[tuple[int, str, float]]:
+    """Up to the first node that cannot run. The tensors inside a culprit stay hidden, or its fault might vanish."""
+    cutter, culprits = bench.cutter, [trial.piece.steps for trial in trials]
+    stop = min((trial.piece.steps[0] for trial in trials if trial.failure), default=len(cutter.nodes))
     marks = {*cutter.landmarks(_LANDMARKS), *(step for steps in culprits[:3] for step in (steps[0] - 1, steps[-1]))}
     marks -= {step for steps in culprits for step in steps[:-1]}
-    taps = [cutter.piece([step]).outputs[0] for step in sorted(marks) if step >= 0 and not cutter.is_static(step)]
-    piece = cutter.piece(range(len(cutter.nodes)))
+    taps = [
+        cutter.piece([step]).outputs[0] for step in sorted(marks) if 0 <= step < stop and not cutter.is_static(step)
+    ]
+    piece = cutter.piece(range(stop))
     piece = piece._replace(outputs=tuple(dict.fromkeys([*taps, *piece.outputs])))
     distances = bench.attempt(piece, bench.job(piece)).distances if piece.outputs else {}
     return iter(sorted((cutter.step_of[name], name, distance.usual) for name, distance in distances.items()))
@@ -149,8 +150,8 @@ def doubts(search: Search) -> Iterator[str]:
     is_mostly_exact = not bench.habits.narrow and 2 * sum(trial.is_exact for trial in passed) >= len(passed)
     if is_mostly_exact and (slight := [trial for trial in passed if _is_slightly_off(bench, trial)]):
         names = listed([Finding(bench, trial, trial.last_score).nodes[-1].label for trial in slight])
-        error = f"off by {max(trial.last_score.error for trial in slight):.1g}, where other nodes are exact"
-        yield f"{names}: {error}; that is within {bench.habits.precision} rounding, but --precision float32 counts it"
+        how = f"off by {max(trial.last_score.error for trial in slight):.1g}, where other nodes are exact"
+        yield f"{names}: {how}; that is within {bench.habits.precision} rounding, but --precision float32 counts it"
 
 
 def _extent(trials: Sequence[Trial]) -> str:

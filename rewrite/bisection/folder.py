@@ -119,7 +119,7 @@ def _output(place: Path, index: int, expected: np.ndarray) -> Any:
             return array.reshape(expected.shape) if array.shape == (expected.size,) else array
     if not (file := place / f"output_{index}.bin").exists():
         return None
-    for dtype in map(np.dtype, (expected.dtype, np.float32, np.float16)):
+    for dtype in (expected.dtype, np.dtype(np.float32), np.dtype(np.float16)):
         if file.stat().st_size == expected.size * dtype.itemsize:
             return np.frombuffer(file.read_bytes(), dtype.newbyteorder("<")).astype(dtype).reshape(expected.shape)
     wanted = f"{expected.nbytes:,} of {expected.dtype}{list(expected.shape)}"

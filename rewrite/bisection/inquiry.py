@@ -118,8 +118,6 @@ class Inquiry:
             is_excused = self._search(bench, replace(whole, piece=bench.everything, scores={}))
         if self.findings:
             self.status = "culprits"
-            if whole.failure and not bench.subject.as_written and bench.subject.open_shapes():
-                self.notes.append("the pieces had fixed shapes; the backend may need `lower --input-shape` as well")
         elif fails and not is_excused:
             self.status = "unexplained"
             self.notes.append(_unexplained(whole))

@@ -36,8 +36,8 @@ def measure(name: str, got: Array, want: Array) -> Metrics:
     finite = np.isfinite(ours) & np.isfinite(theirs)
     ours, theirs = ours[finite], theirs[finite]
     error, largest = float(np.abs(ours - theirs).max(initial=0)), float(np.abs(theirs).max(initial=0))
-    figures = (error, error / (largest or 1.0), _cosine(ours, theirs)) if finite.any() else (None, None, None)
-    return Metrics(name, *figures, _places(nans), _places(infinities))
+    metrics = Metrics(name, error, error / (largest or 1.0), _cosine(ours, theirs)) if finite.any() else Metrics(name)
+    return replace(metrics, nans=_places(nans), infinities=_places(infinities))
 
 
 def worst(a: Metrics, b: Metrics) -> Metrics:

@@ -131,9 +131,7 @@ def _signatures(op: str, generator: _Generator) -> tuple[Signature, ...]:
     dtypes = {"T": tuple(generator.dtypes or FLOATS)}
     opsets = generator.opsets or [1 if domain else 17]
     standard = () if op.startswith("::") else signatures(op_type, domain)  # "::Op" is not the later standard Op.
-    return standard or tuple(
-        Signature(range(opset, opset + 1), dtypes=dtypes, open=True) for opset in sorted(opsets)
-    )
+    return standard or tuple(Signature(range(opset, opset + 1), dtypes=dtypes, open=True) for opset in sorted(opsets))
 
 
 def _dtype_shares(version: Signature, generator: _Generator, wanted: list[str] | None) -> dict[str, float]:

@@ -27,6 +27,8 @@ class Blocker:
     refused: str
     reasons: tuple[str, ...]
     _opsets: frozenset[int] = field(default=frozenset(), repr=False, compare=False)
+    #: What a rule for it would have in its decorator, and as its parameters.
+    _pattern: str = field(default="", repr=False, compare=False)
     _signature: str = field(default="x", repr=False, compare=False)
 
     @property
@@ -38,7 +40,9 @@ def blocker_for(node: Node, path: tuple[str, ...], failure: NoRoute) -> Blocker:
     # The rules that got furthest first.
     attempts = sorted(failure.attempts, key=lambda attempt: (attempt[0].is_built_in, isinstance(attempt[1], str)))
     reasons = tuple(f"{rule.name}: {_explained(why)}" for rule, why in attempts)
-    return Blocker(node.label, node.op, path, failure.what, reasons, frozenset(failure.opsets), _signature(node))
+    pattern = node.op if "::" in node.op or schema_of(node.op, node.opset) else f"*::{node.op}"
+    opsets = frozenset(failure.opsets)
+    return Blocker(node.label, node.op, path, failure.what, reasons, opsets, pattern, _signature(node))
 
 
 def _explained(why: str | NoRoute, depth: int = 0) -> str:
@@ -57,7 +61,7 @@ def _identifier(name: str) -> str:
 
 
 def _signature(node: Node) -> str:
-    if (schema := schema_of(node.op)) is not None:
+    if (schema := schema_of(node.op, node.opset) and schema_of(node.op)) is not None:
         inputs = ["*" * f.variadic + _identifier(f.name) + "=None" * f.optional for f in schema.inputs]
         keywords = sorted(schema.kinds)
     else:
@@ -69,7 +73,7 @@ def _signature(node: Node) -> str:
 
 
 def _starter(blocker: Blocker) -> list[str]:
-    name = blocker.op if "::" in blocker.op or schema_of(blocker.op) else f"*::{blocker.op}"
+    name = blocker._pattern
     quoted = printable(name.replace("\\", "\\\\").replace('"', '\\"'))
     return [
         "from onnx_rewrite import decomposes, op",

@@ -15,8 +15,9 @@ from onnx_rewrite.dsl.term import Body, Call, Term
 from onnx_rewrite.ir import attributes
 from onnx_rewrite.ir.graph import Node
 from onnx_rewrite.opsets.form import Form
-from onnx_rewrite.opsets.schemas import schema_of
+from onnx_rewrite.opsets.schemas import QUANTIZERS, schema_of
 from onnx_rewrite.planning.blockers import Blocker, blocker_for
+from onnx_rewrite.planning.constants import constant_route
 from onnx_rewrite.planning.cost import is_worse_than_fallback
 from onnx_rewrite.planning.emission import Stencil
 from onnx_rewrite.planning.route import NoRoute, Route
@@ -148,13 +149,18 @@ class Lowering(Sweep):
             place.scope.bind(node.outputs, terms)
             return
         store = self._stencils.watch(key, inputs)
-        route = self._route(terms, wanted)
+        route = self._folded(node, inputs, terms, wanted) or self._route(terms, wanted)
         if self.target.falls_back and self._is_valid_as_it_is(node):
             _check_worth(route, terms[0].call)
         edit = self._replace(node, terms, route, place, route)
         stays_local = {term.name for term in route.needs if term is not None} <= set(node.inputs)
         if stays_local and edit.after and not edit.others and not any(new.bodies for new in edit.after):
             store(Stencil(node, edit.after, route))
+
+    def _folded(self, node: Node, inputs: Inputs, terms: Sequence[Term], wanted: tuple[bool, ...]) -> Route | None:
+        if node.op in QUANTIZERS or not all(wanted):  # quantised weights may have a form that keeps them so
+            return None
+        return constant_route(self.planner.library, inputs, terms)
 
     def _route(self, terms: Sequence[Term], wanted: tuple[bool, ...]) -> Route:
         if (call := terms[0].call) is not None and call.outputs is terms:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -50,8 +50,8 @@ class Plan:
     blockers: list[Blocker] = field(default_factory=list)
     #: Nodes with no route that may stay all the same.
     kept: list[Blocker] = field(default_factory=list)
-    #: The outputs of the nodes that are blocked, kept, approximated or rewritten on a condition.
-    troubled: set[str] = field(default_factory=set)
+    #: The outputs of the nodes that are approximated or rewritten on a condition (False), or have no route (True).
+    troubled: dict[str, bool] = field(default_factory=dict)
     #: Where input shapes were pinned: the terms of the main graph.
     pinned: Scope | None = None
 
@@ -146,7 +146,7 @@ def begin(model: Model, request: Request, planner: Planner) -> Work:
     return Work(model, planner, reader, request.progress)
 
 
-def _attempt(model: Model, request: Request, opset: int, troubled: Collection[str] = ()) -> Plan:
+def _attempt(model: Model, request: Request, opset: int, troubled: Mapping[str, bool] | None = None) -> Plan:
     library = request.library
     work = begin(model, request, Planner(library, request.target, opset, request.exact))
     own = [rule for rule in library.rewrites if not rule.is_built_in]
@@ -166,7 +166,7 @@ def _attempt(model: Model, request: Request, opset: int, troubled: Collection[st
     found = Plan(work, request)
     for edit in work.edits[count:]:
         if any(rule.is_built_in and (rule.error or rule.domain) for rule in edit.rules):
-            found.troubled.update(edit.before[-1].outputs)
+            found.troubled |= dict.fromkeys(edit.before[-1].outputs, False)
     if len(work.edits) > count:
         until_stable(work, lambda: Finishing(work, request.finishing).run_if_possible())
         until_stable(work, improve)
@@ -197,4 +197,4 @@ def _sort_out(lowering: Lowering, found: Plan) -> None:
     for nodes, blocker, may_stay in lowering.stuck:
         if any(id(node.proto) in alive for node in nodes):
             (found.kept if may_stay else found.blockers).append(blocker)
-            found.troubled.update(nodes[0].outputs)
+            found.troubled |= dict.fromkeys(nodes[0].outputs, True)

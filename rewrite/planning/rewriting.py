@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from onnx_rewrite.analysis.scope import Unreadable, standing_for
 from onnx_rewrite.dsl.matching import Match, Matcher, Miss, same_term
@@ -30,13 +30,14 @@ class Rewriting(Sweep):
     """Fires each rule where the target takes its result as it is.
 
     With `exclusive`, only where the whole match dies, as a fusion that leaves its parts behind saves nothing.
-    With `covering`, only where the match takes away a node with one of those outputs.
+    With `covering`, only where the match takes away a node with one of those outputs. Where such an output is marked
+    True, as its node has no route, it is enough that the match has the node, and the result may take a route too.
     """
 
     status = "matching patterns"
 
     def __init__(
-        self, work: Work, rules: Sequence[Rewrite], exclusive: bool = False, covering: Collection[str] | None = None
+        self, work: Work, rules: Sequence[Rewrite], exclusive: bool = False, covering: Mapping[str, bool] | None = None
     ) -> None:
         super().__init__(work)
         self.exclusive, self.covering, self.matcher = exclusive, covering, Matcher()
@@ -90,7 +91,7 @@ class Rewriting(Sweep):
             try:
                 covered = self._covered(match, node, place)
                 result = self._result(rule, root, match)
-                route = self.route(result)
+                route = self.planner.route([result]) if self._has_stuck(covered) else self.route(result)
                 route.rules = {rule: None} | route.rules
                 self.replace(covered, [result] * len(terms), route, place)
             except (StepAside, NoRoute) as reason:
@@ -98,6 +99,10 @@ class Rewriting(Sweep):
             else:
                 return True
         return False
+
+    def _has_stuck(self, nodes: Sequence[Node]) -> bool:
+        covering = self.covering or {}
+        return any(covering.get(name) for node in nodes for name in node.outputs) if covering else False
 
     def turned_down(self, reason: str) -> None:
         if self.matcher.explains and (self.matcher.nearest is None or self.matcher.nearest.covered < _MATCHED):
@@ -132,7 +137,7 @@ class Rewriting(Sweep):
         calls = sorted(set(match.calls), key=lambda call: call.serial)
         require(all(call.op not in RANDOM_OPS for call in calls[:-1]), "it would draw a random value twice")
         nodes = [self._nodes[call] for call in calls if call in self._nodes]
-        if self.exclusive or self.covering is not None:
+        if self.exclusive or (self.covering is not None and not self._has_stuck(nodes)):
             readers, dying = self._readers[place.graph], [root]
             for node in reversed(nodes[:-1]):
                 inside = [name for other in dying for name in other.reads()]
@@ -173,7 +178,7 @@ def until_stable(work: Work, round_: Callable[[], object]) -> None:
 
 
 def apply_rewrites(
-    work: Work, rules: Sequence[Rewrite], exclusive: bool = False, covering: Collection[str] | None = None
+    work: Work, rules: Sequence[Rewrite], exclusive: bool = False, covering: Mapping[str, bool] | None = None
 ) -> None:
     Rewriting(work, rules, exclusive, covering).run_if_possible()
 

@@ -29,7 +29,8 @@ from onnx_rewrite.targets import Target
 from onnx_rewrite.targets.kernels import has_kernel
 
 MOST_DEPTH = 14
-MOST_SEARCHES = 3000
+#: For one node. Once a node has used them all up, the others get fewer, so that a refusal comes quickly.
+MOST_SEARCHES, _FEWER_SEARCHES = 1500, 300
 #: After this many searches for one node, the first exact route for each call will do.
 _PATIENCE = 150
 #: A route that is known is followed again for each call that takes it.
@@ -58,9 +59,14 @@ class _Candidate(NamedTuple):
     #: For a call that needs stand-ins: how many of the rule's calls still do. Other detours would only put that off.
     unbridged: int
 
-    def rank(self, cost: Cost) -> tuple[object, ...]:
-        dequantizes = self.rule.is_built_in and not self.rule.keeps_op and self.rule.ops[0] in QUANTIZERS
-        return self.unbridged, cost.error > 0, self.rule.is_built_in, dequantizes, cost
+    def rank(self, route: Route | None = None) -> tuple[object, ...]:
+        """That of its route, or the best that a route could have."""
+        rule, cost = self.rule, self.estimate if route is None else route.cost
+        loses_quantizer = rule.is_built_in and rule.ops[0] in QUANTIZERS
+        if loses_quantizer and rule.keeps_op:
+            forms = () if route is None else (form for form in route.choices.values() if isinstance(form, Form))
+            loses_quantizer = route is not None and not any(form.op in QUANTIZERS for form in forms)
+        return self.unbridged, cost.error > 0, rule.is_built_in, loses_quantizer, cost
 
 
 class Planner:
@@ -84,6 +90,7 @@ class Planner:
         self._dead_ends: set[Hashable] = set()
         self._run_into: set[Hashable] = set()
         self._searches = self._steps = 0
+        self._most_searches = MOST_SEARCHES
         #: Set while a doubtful node is at hand, which only a route without doubts or conditions would beat.
         self._flawless = False
 
@@ -93,6 +100,8 @@ class Planner:
         def place(call: Call) -> Route:
             return self._search(call, StepAside(call.op)) if call is away_from else self._place(call)
 
+        if self._searches > self._most_searches:
+            self._most_searches = _FEWER_SEARCHES
         self._searches = self._steps = 0
         self._dead_ends.clear()
         try:
@@ -229,7 +238,7 @@ class Planner:
         if isinstance(known, NoRoute) and self._still_stands(known):
             raise known.with_traceback(None)
         self._steps += 1
-        if self._searches > MOST_SEARCHES or self._steps > MOST_STEPS or len(self._under_way) >= MOST_DEPTH:
+        if self._searches > self._most_searches or self._steps > MOST_STEPS or len(self._under_way) >= MOST_DEPTH:
             limit = _TOO_DEEP if len(self._under_way) >= MOST_DEPTH else _TOO_LONG
             raise NoRoute(f"{refusal} (the search stopped at its limit)", cycles=frozenset([limit]))
         if isinstance(known, Decomposition):
@@ -278,10 +287,10 @@ class Planner:
                 attempts.append((rule, str(reason)))
         best: tuple[Decomposition, Route] | None = None
         to_beat: tuple[object, ...] = (math.inf,)
-        for candidate in sorted(candidates, key=lambda c: c.rank(c.estimate)):
-            rule, results, since, estimate, _ = candidate
+        for candidate in sorted(candidates, key=_Candidate.rank):
+            rule, results, since, *_ = candidate
             is_good_enough = best is not None and self._searches > _PATIENCE and not best[1].cost.error
-            if is_good_enough or candidate.rank(estimate) >= to_beat:
+            if is_good_enough or candidate.rank() >= to_beat:
                 break
             self._under_way.add((rule, kind))
             try:
@@ -290,8 +299,8 @@ class Planner:
                 route.needs = rest.needs
                 if (rule, kind) in self._run_into:
                     self._dead_ends.clear()
-                if candidate.rank(route.cost) < to_beat:
-                    best, to_beat = (rule, route), candidate.rank(route.cost)
+                if candidate.rank(route) < to_beat:
+                    best, to_beat = (rule, route), candidate.rank(route)
             except (StepAside, NoRoute) as reason:
                 attempts.append((rule, reason if isinstance(reason, NoRoute) else str(reason)))
                 self._dead_ends.add((rule, kind))

@@ -106,3 +106,12 @@ def test_a_function_over_a_graph_runs_as_a_pass_and_is_verified():
 def test_a_misspelt_pass_gets_a_suggestion():
     with pytest.raises(UsageError, match="did you mean simplify"):
         onnx_rewrite.lower(parse(XY + "{ y = Relu(x) }"), passes=["simplfy"])
+
+
+@pytest.mark.parametrize("options", [{"deny": ["LayerNormalization"]}, {"passes": ["simplify"]}])
+def test_an_op_on_constants_folds_by_way_of_its_rules(options):
+    text = "(float[4, 4] x) => (float[4, 4] y) { c = LayerNormalization(w, g, g) y = Add(x, c) }"
+    model = parse(text, w=random(4, 4), g=random(4))
+    result = lowered(model, **options)
+    assert ops(result) == ["Add"]
+    assert_same(model, result, x=random(4, 4))

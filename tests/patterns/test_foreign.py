@@ -37,3 +37,29 @@ def test_fused_batch_norm_trains_unless_told_otherwise():
 def test_an_attribute_that_is_not_understood_is_named(attribute, reason):
     with pytest.raises(onnx_rewrite.LoweringError, match=reason):
         lowered_ops(parsed(f"g (float[1, 2, 2] x) => (float[1, 2, 2] y) {{ y = other.batch_dot<{attribute}>(x, x) }}"))
+
+
+def in_microsoft(text):
+    return onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 13, "com.microsoft" : 1]> {text}')
+
+
+def test_fused_batch_norm_as_tf2onnx_leaves_it():
+    model = fused_batch_norm('is_training = 0, data_format = "NHWC", epsilon = 0.0001, exponential_avg_factor = 1.0')
+    model.graph.node[0].output.extend(["reserve1", "reserve2", "reserve3"])
+    assert lowered_ops(model) == ["Mul", "Add"]
+
+
+def test_a_quantised_operator_becomes_the_standard_op_between_dq_and_q():
+    model = in_microsoft("""g (uint8[n, 8] a, uint8[n, 8] b) => (uint8[n, 8] y)
+        <float s = {0.11}, float t = {0.07}, float u = {0.17}, uint8 z = {120}> {
+        y = com.microsoft.QLinearAdd(a, s, z, b, t, z, u, z)
+    }""")
+    ops = [node.op_type for node in onnx_rewrite.lower(model, opset=13).model.graph.node]
+    assert ops == ["DequantizeLinear", "DequantizeLinear", "Add", "QuantizeLinear"]
+
+
+def test_a_generation_loop_is_kept_where_it_may_be_and_else_refused_with_the_reason():
+    model = in_microsoft("g (int32[1, 4] ids) => (int32[1, 8] y) { y = com.microsoft.GreedySearch(ids) }")
+    assert onnx_rewrite.lower(model, verify=False).model == model
+    with pytest.raises(onnx_rewrite.LoweringError, match="decoding loop"):
+        lowered_ops(model)

@@ -152,6 +152,12 @@ def scale(node: Draft) -> None:
     node.tensor(node.shape())
 
 
+@generates("::ThresholdedRelu", **_EARLY)
+def thresholded_relu(node: Draft) -> None:
+    node.attribute("alpha", 2.0, 0.0, -1.5)
+    node.tensor(node.shape())
+
+
 @generates("::ImageScaler", **_EARLY)
 def image_scaler(node: Draft) -> None:
     shape = node.shape(4, 4, empty=False)

@@ -23,13 +23,16 @@ def gelu(node: Draft) -> None:
         node.tensor(shape[-1:], tame=True)
 
 
+@generates("::LayerNormalization", dtypes=FLOATS, opsets=(11, 14))
 @generates("::SimplifiedLayerNormalization", dtypes=FLOATS, opsets=(11, 17))
-def simplified_layer_norm(node: Draft) -> None:
+def layer_norm(node: Draft) -> None:
     shape = node.shape(1, 4, empty=False)
     axis = node.axis_attribute(len(shape), default=-1)
     node.attribute("epsilon", 1e-6, 1e-2)
     node.tensor(shape, tame=True)
     node.tensor(shape[axis:], tame=True)
+    if node.op_type == "LayerNormalization":
+        node.optional(shape[axis:], "B", tame=True)
 
 
 @generates(*microsoft("SkipLayerNormalization", "SkipSimplifiedLayerNormalization"), dtypes=FLOATS)

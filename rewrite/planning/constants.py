@@ -1,0 +1,67 @@
+"""Computes a node on constants by way of its rules, for the ops that have no NumPy form of their own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from onnx_rewrite.analysis.folding import is_worth_folding
+from onnx_rewrite.analysis.inference import inferred_call
+from onnx_rewrite.analysis.scope import Unreadable
+from onnx_rewrite.dsl.library import Library
+from onnx_rewrite.dsl.rule import Results, Rule
+from onnx_rewrite.dsl.signals import Mistake, StepAside, require
+from onnx_rewrite.dsl.term import Call, Term, calls_behind
+from onnx_rewrite.errors import RuleError
+from onnx_rewrite.opsets.schemas import RANDOM_OPS, schema_of
+from onnx_rewrite.planning.route import Route, is_literal
+
+_MOST_RULES_TRIED = 200
+
+
+def constant_route(library: Library, inputs: Sequence[Term | None], terms: Sequence[Term]) -> Route | None:
+    """A route to literals alone, where all inputs are constant and the result would not blow up the file."""
+    given = [term for term in inputs if term is not None]
+    if not all(term.constant for term in given) or any(term.constant or term.call is None for term in terms):
+        return None
+    folder, weight = _Folder(library), sum(term.weight for term in given)
+    with suppress(StepAside, Mistake):
+        values = dict(zip(terms, folder.values(terms, ())))
+        if all(term is not None and is_literal(term) and is_worth_folding(term, weight) for term in values.values()):
+            calls = [term.call for term in terms if term.call is not None]
+            return Route({call: [values.get(term) for term in call.outputs] for call in calls}, folder.used)
+    return None
+
+
+class _Folder:
+    def __init__(self, library: Library) -> None:
+        self.library, self.tried = library, 0
+        self.used: dict[Rule, None] = {}
+
+    def values(self, terms: Results, outer: Sequence[Rule]) -> Results:
+        """Raises StepAside where no exact and unconditional rules lead to constants."""
+        known: dict[Term | None, Term | None] = {}
+        for call in calls_behind(terms, lambda term: term.constant):
+            require(not (call.bodies or call.op in RANDOM_OPS or isinstance(call, Unreadable)), "it cannot be folded")
+            inputs = [known.get(term, term) for term in call.inputs]
+            require(all(term is None or term.constant for term in inputs), "it reads a run-time value")
+            if schema_of(call.op) is None:
+                again = Call(call.op, inputs, call.attributes, [term.type for term in call.outputs])
+            else:
+                again = inferred_call(call.op, inputs, call.attributes, len(call.outputs))
+            again.wanted = call.wanted
+            is_done = all(term.constant for term in again.outputs)
+            known.update(zip(call.outputs, again.outputs if is_done else self._by_rule(again, outer)))
+        values = [known.get(term, term) for term in terms]
+        require(all(term is None or term.constant for term in values), "it reads a run-time value")
+        return values
+
+    def _by_rule(self, call: Call, outer: Sequence[Rule]) -> Results:
+        before = self.used
+        for rule in self.library.decompositions(call.op):
+            if not (rule.error or rule.domain or rule.keeps_op or rule in outer) and self.tried < _MOST_RULES_TRIED:
+                self.tried += 1
+                self.used = before | {rule: None}
+                with suppress(StepAside, Mistake, RuleError):
+                    return self.values(rule.apply(call), (*outer, rule))
+        raise StepAside("no rule folds it")
