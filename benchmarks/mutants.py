@@ -61,10 +61,14 @@ def _module(file: str) -> ast.Module:
     return ast.parse(Path(file).read_text(encoding="utf-8"))
 
 
+def _first_line(function: ast.FunctionDef) -> int:
+    return function.decorator_list[0].lineno if function.decorator_list else function.lineno
+
+
 def mutants_of(rule: Rule) -> list[Mutant]:
     code = inspect.unwrap(rule.function).__code__
     for node in ast.walk(_module(code.co_filename)):
-        if isinstance(node, ast.FunctionDef) and [*node.decorator_list, node][0].lineno == code.co_firstlineno:
+        if isinstance(node, ast.FunctionDef) and _first_line(node) == code.co_firstlineno:
             return [mutant for statement in node.body for mutant in _within(statement)]
     return []
 

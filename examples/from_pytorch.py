@@ -12,7 +12,7 @@ import torch
 import onnx_rewrite
 
 
-class Embedder(torch.nn.Module):
+class Embedder(torch.nn.Module):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
         self.features = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3), torch.nn.Hardswish())
@@ -24,7 +24,8 @@ class Embedder(torch.nn.Module):
 def by_dynamo(module: torch.nn.Module, image: torch.Tensor) -> onnx.ModelProto:
     program = torch.onnx.export(module, (image,), input_names=["image"], dynamo=True, verbose=False)
     assert program is not None
-    return program.model_proto
+    model: onnx.ModelProto = program.model_proto
+    return model
 
 
 def by_torchscript(module: torch.nn.Module, image: torch.Tensor) -> onnx.ModelProto:

@@ -25,7 +25,7 @@ from onnx_rewrite.backends import onnxruntime
 random = np.random.default_rng(0)
 IMAGE = random.uniform(0, 255, [1, 16, 16, 3]).astype(np.float32)
 KERNEL = random.normal(size=[3, 3, 3, 8]).astype(np.float32)
-SCALE, OFFSET, MEAN = random.normal([[1], [0], [0]], [[0.1], [1], [100]], [3, 8]).astype(np.float32)
+SCALE, OFFSET, MEAN = random.normal([[1], [0], [0]], [[0.1], [1.0], [100.0]], [3, 8]).astype(np.float32)
 VARIANCE = np.full(8, 2e5, np.float32)
 
 

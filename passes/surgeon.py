@@ -53,7 +53,7 @@ def run_function(function: Callable[[Any], Any], stored: Stored) -> Stored:
         raise UsageError(f"the pass {name} failed: {type(error).__name__}: {printable(error)}") from error
     new = from_graph((returned if is_graph(returned) else graph).toposort())
     for field in _MODEL_FIELDS:
-        if old.HasField(field):  # type: ignore[arg-type]
+        if old.HasField(field):
             setattr(new, field, getattr(old, field))
     if not new.metadata_props:
         new.metadata_props.extend(old.metadata_props)

@@ -98,7 +98,7 @@ def _steps(call: Call) -> int:
     """How often a call repeats its work. A Loop whose length is not known yet may turn out to take the most."""
     first, last = (call.inputs[0], call.inputs[-1]) if call.inputs else (None, None)
     if call.op == "Loop":
-        trips, going, *state = *call.inputs, *[None] * (2 - len(call.inputs))
+        trips, going, *state = list(call.inputs) + [None] * (2 - len(call.inputs))
         with suppress(StepAside), inside(call.home):
             return len(unrolled(trips, going, cast(list[Term], state), call.bodies[0])[1])
         return MOST_STEPS

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,10 +21,11 @@ from onnx_rewrite.patterns._shapes import is_static
 #: Ops that keep whole numbers whole, and those that keep 0 and 1 so.
 _KEEP_BITS = frozenset([*LAYOUT, "Abs", "Mul", "Max", "Min", "ReduceMax", "ReduceMin", "Relu"]) - {"ConstantOfShape"}
 _KEEP_WHOLE = _KEEP_BITS | {"Add", "Sub", "Neg", "Clip", "MatMul", "ReduceSum", "CumSum"}
+_ROUND = ("Round", "Floor", "Ceil")
 
 
-def _is_made_of(x: Term, ops: frozenset[str], kinds: str, is_allowed: Any) -> bool:
-    """Whether x comes, by these ops alone, from constants that are allowed and Casts of these kinds of dtype."""
+def _is_made_of(x: Term, ops: frozenset[str], kinds: str, is_allowed: Any, sources: Sequence[str] = ()) -> bool:
+    """Whether x comes, by these ops alone, from allowed constants, Casts of these kinds of dtype, and `sources`."""
     pending, seen = [x], {x}
     while pending:
         term = pending.pop()
@@ -32,6 +34,8 @@ def _is_made_of(x: Term, ops: frozenset[str], kinds: str, is_allowed: Any) -> bo
             fits = is_allowed(term.value).all()
         elif call is not None and call.op == "Cast":
             fits = call.inputs[0].dtype.kind in kinds
+        elif call is not None and call.op in sources:
+            fits = True
         elif fits := call is not None and call.op in ops:
             pending += (new := {other for other in call.inputs if other is not None and other.dtype == x.dtype} - seen)
             seen |= new
@@ -48,7 +52,7 @@ def casts_through_integers(x: Term, first: int, second: int) -> Term:
     """One Cast, after dropping the fraction where there may be one."""
     middle, last = dtype_of(first), dtype_of(second)
     require(middle.kind in "iu" and x.dtype.kind in "iuf" and last.kind in "biuf", "it does not pass through integers")
-    is_whole = x.dtype.kind != "f" or _is_made_of(x, _KEEP_WHOLE, "biu", lambda value: value == np.floor(value))
+    is_whole = x.dtype.kind != "f" or _is_made_of(x, _KEEP_WHOLE, "biu", lambda value: value == np.floor(value), _ROUND)
     return cast(x if is_whole or last.kind in "iu" else op.Floor(op.Relu(x)) - op.Floor(op.Relu(-x)), last)
 
 

@@ -34,7 +34,7 @@ from onnx_rewrite.patterns._windows import (
 def _frame(x: Term, w: Term, given: dict[str, Any]) -> Frame:
     """Windows whose padding is what is cut from the whole result. A negative one adds zeros."""
     auto_pad, wanted, frame = given["auto_pad"], given.get("output_shape"), []
-    plain = given | {"auto_pad": "NOTSET" if auto_pad == "NOTSET" else "VALID"}
+    plain: dict[str, Any] = given | {"auto_pad": "NOTSET" if auto_pad == "NOTSET" else "VALID"}
     windows = frame_of(x, given.get("kernel_shape") or w.shape[2:], **plain)
     extras = given.get("output_padding") or [0] * len(windows)
     for axis, window, size, extra in zip(range(-len(windows), 0), windows, x.shape[2:], extras):

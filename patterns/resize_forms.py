@@ -64,10 +64,10 @@ def _respelt(x: Term, given: tuple[Term | None, ...], options: Options, by_sizes
     require(all(_agree(a, options, b, changed) for a, b in zip(axes, new)), "it would sample other places")
     crops = options[TRANSFORMATION] == "tf_crop_and_resize"
     require(not crops or not changes, "it crops")
-    roi = [*(axis.start for axis in new), *(axis.end for axis in new)] if crops else None
+    region = [*(axis.start for axis in new), *(axis.end for axis in new)] if crops else None
     lengths = (None, [axis.new_size for axis in new]) if by_sizes else ([axis.scale for axis in new], None)
-    y = op.Resize(x, roi, *lengths, **_needed(axes, changed))
-    is_idle = is_same_way and y.producer.attributes == options and (given[0] is None) == (roi is None)
+    y = op.Resize(x, region, *lengths, **_needed(axes, changed))
+    is_idle = is_same_way and y.producer.attributes == options and (given[0] is None) == (region is None)
     require(not is_idle, "it is in that form already")
     return y
 

@@ -14,7 +14,7 @@ from onnx_rewrite.dsl.rule import Domain
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.ir.types import is_float
 from onnx_rewrite.patterns._indices import dims_in
-from onnx_rewrite.patterns._interpolation import corners, counting, neighbours, sampled, whole
+from onnx_rewrite.patterns._interpolation import Taps, corners, counting, neighbours, sampled, whole
 from onnx_rewrite.patterns._loops import repeat
 from onnx_rewrite.patterns._precision import cast, widened
 from onnx_rewrite.patterns._shapes import along, move_axis, part, reshape
@@ -85,7 +85,7 @@ def _boxes(rois: Term, bins: list[int], spatial_scale: float, transformation: st
 
 def _aligned(x: Term, images: Term, boxes: list[tuple[Term, Term]], bins: list[int], samples: Any, mode: str) -> Term:
     """Each bin's mean or maximum over `samples` points down and across."""
-    count, channels, taps = images.shape[0], x.shape[1], []
+    count, channels, taps = images.shape[0], x.shape[1], list[Taps]()
     for axis, ((start, step), size) in enumerate(zip(boxes, x.shape[2:])):
         origins = reshape(start + counting(bins[axis], x.dtype) * step, [count, bins[axis], 1])
         at = origins + reshape(

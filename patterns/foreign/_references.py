@@ -60,6 +60,7 @@ def constant_fill(x: Any = None, *, value: float, dtype: int, shape: Any, extra_
 
 
 def aten_layer_norm(x: Array, *rest: Any, normalized_shape: Any, eps: Any) -> Any:
+    shape: Any
     shape, weight, bias, eps = (
         rest[:4] if normalized_shape is None else (normalized_shape, *[*rest, None, None][:2], eps)
     )
@@ -67,6 +68,7 @@ def aten_layer_norm(x: Array, *rest: Any, normalized_shape: Any, eps: Any) -> An
 
 
 def aten_group_norm(x: Array, *rest: Any, num_groups: Any, eps: Any) -> Any:
+    groups: Any
     groups, weight, bias, eps = rest[:4] if num_groups is None else (num_groups, *[*rest, None, None][:2], eps)
     y = _standardised(x.reshape(len(x), int(groups), -1), -1, eps)[0].reshape(x.shape)
     return np.moveaxis(_affine(np.moveaxis(y, 1, -1), weight, bias), -1, 1)
@@ -74,7 +76,8 @@ def aten_group_norm(x: Array, *rest: Any, num_groups: Any, eps: Any) -> Any:
 
 def aten_overwrite(x: Array, index: Array, new: Array, *, dim: int) -> Any:
     y = x.copy()
-    y[(*[slice(None)] * (dim % x.ndim), index)] = new
+    at: Any = (*[slice(None)] * (dim % x.ndim), index)
+    y[at] = new
     return y
 
 

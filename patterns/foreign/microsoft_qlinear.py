@@ -26,7 +26,7 @@ def _levels(y: Term, scale: Term, zero: Term | None, like: Term) -> Term:
 @decomposes(f"{_PREFIX}Add", f"{_PREFIX}Mul")
 def qlinear_arithmetic(*inputs: Any, op_type: str) -> Term:
     """Q(DQ(a) + DQ(b)), or their product"""
-    scale, zero = (*inputs, None)[6:8]
+    scale, zero = inputs[6], (*inputs, None)[7]
     return _levels(op[op_type.removeprefix(_PREFIX)](*_reals(*inputs[:6])), scale, zero, inputs[0])
 
 

@@ -74,7 +74,7 @@ def _if(inputs: Inputs, attributes: Attributes) -> list[Type]:
 
 
 def _loop(inputs: Inputs, attributes: Attributes) -> list[Type]:
-    trips, going, *initial = *inputs, *[None] * (2 - len(inputs))
+    trips, going, *initial = list(inputs) + [None] * (2 - len(inputs))
     counters = [Type(INT64, ()), Type(BOOL, () if going is None else going.type.shape)]
     body = attributes["body"] = _settled(attributes["body"], counters, [term.type for term in initial], [], 1)
     count: Size = sizes.unknown()

@@ -99,7 +99,7 @@ def _split(shapes: Any, x: Array, *_: Any, axis: int, **__: Any) -> Any:
 #: Continuous arithmetic. It is done in float64, and the result is rounded only when something needs it.
 ARITHMETIC: dict[str, Evaluator] = {
     **{
-        op: _elementwise(function)
+        op: _elementwise(function)  # type: ignore[arg-type]
         for op, function in {
             "Add": np.add,
             "Sub": np.subtract,

@@ -54,7 +54,8 @@ def _types(schema: Schema, inputs: Inputs, attributes: Attributes, count: int | 
     found = _by_onnx(schema, inputs, attributes, len(dtypes))
     if schema.op == "Attention":  # ONNX writes 0 for a size that it does not know
         found = [type_._replace(shape=None) for type_ in found]
-    known = zip(dtypes, own or [None] * len(dtypes), found)
+    unknown = [None] * len(dtypes)
+    known = zip(dtypes, own if own else unknown, found)
     return [Type(dtype, shape, other.containers).completed_by(other) for dtype, shape, other in known]
 
 

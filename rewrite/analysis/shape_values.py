@@ -78,7 +78,7 @@ def mark_sizes(call: Call) -> None:
         return
     if found is None:
         return
-    found = np.asarray(found, object).reshape(output.type.shape)  # type: ignore[arg-type]
+    found = np.asarray(found, object).reshape(output.type.shape)
     if not all(isinstance(element, int) for element in found.flat):
         output.sizes = found
     elif output.dtype == bool or all(abs(element) <= np.iinfo(output.dtype).max for element in found.flat):

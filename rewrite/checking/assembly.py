@@ -13,6 +13,7 @@ from onnx_rewrite.checking.trial import Undrawable
 from onnx_rewrite.generators import Example
 from onnx_rewrite.generators.example import code_of
 from onnx_rewrite.generators.tape import Tape
+from onnx_rewrite.ir.types import Array
 from onnx_rewrite.opsets.schemas import newest_opset
 
 
@@ -32,7 +33,7 @@ def assembled(
         nodes.append(helper.make_node("Identity", [root.name], ["output"]))
         root = Value("output", root.array)
 
-    model, feeds = _model(nodes), {}
+    model, feeds = _model(nodes), dict[str, Array]()
     for value in sources:
         is_weight = constants == "all but first" or (constants == "some" and tape.chance(0.5))
         is_fixed = value.literal or constants == "all" or (value.parameter and constants != "none")

@@ -56,9 +56,14 @@ class Draws:
 def _round(seed: int, number: int) -> bytes:
     """All searches with one seed read the same bytes, each from a start of its own."""
     blocks: list[bytes] = []
+
+    def keep(block: bytes) -> bool:
+        blocks.append(block)
+        return False
+
     with _no_files(), suppress(NoSuchExample):
-        find(tapes(_BLOCK), blocks.append, settings=_ROUND, random=random.Random(f"{seed} {number}"))
-    return b"".join(filter(any, blocks))  # The first is all zeros.
+        find(tapes(_BLOCK), keep, settings=_ROUND, random=random.Random(f"{seed} {number}"))
+    return b"".join(block for block in blocks if any(block))  # The first is all zeros.
 
 
 @contextmanager

@@ -56,7 +56,7 @@ def draft_for(
         if not (isinstance(term, Variable) and term.optional)
     }
     guides = known if any(known) else [theme]
-    shapes = [value and value.array.shape for value in guides]
+    shapes = [value.array.shape if value else None for value in guides]
     vary = None if REST in captured else captured
     wishes = Wishes(fixed, vary, long=call.op in ELEMENTWISE, shapes=shapes, inputs=present)
 

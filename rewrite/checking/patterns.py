@@ -125,13 +125,13 @@ class _Spelling(Tape):
         """Append the call's node with the draft's operands and attributes for its unbound variables, if it runs."""
         values, settings = dict(self._values), dict(self._settings)
         drawn = [draft.operands.get(label) for label in draft.inputs] + [None] * len(call.inputs)
-        fresh = []
+        fresh: list[Value] = []
         for term, operand in zip(call.inputs, drawn):
             if isinstance(term, Variable) and term not in values:
                 if operand is None and not term.optional:
                     return False
-                values[term] = operand and Value(
-                    term.variable, self._operand(call, operand.value), operand.dims is None
+                values[term] = (
+                    Value(term.variable, self._operand(call, operand.value), operand.dims is None) if operand else None
                 )
                 fresh += filter(None, [values[term]])
         inputs = [values.get(term) if term is not None else None for term in call.inputs]

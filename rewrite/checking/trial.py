@@ -59,7 +59,7 @@ class Trial:
     @property
     def work(self) -> int:
         """Roughly what the trial cost, in nodes."""
-        models = filter(None, [self.example and self.example.model, self.rewritten])
+        models = filter(None, [self.example.model if self.example else None, self.rewritten])
         return 2 + sum(1 for model in models for _ in nodes(model))
 
 

@@ -26,7 +26,7 @@ def natural_dtype(value: Any) -> DType:
         return terms[0].dtype if terms else INT64
     array = as_array(value)
     if isinstance(value, (np.ndarray, np.generic)):
-        return array.dtype
+        return np.dtype(array.dtype)
     return INT64 if array.size == 0 else FLOAT32 if is_float(array.dtype) else array.dtype
 
 

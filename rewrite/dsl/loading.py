@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from onnx_rewrite.dsl.rule import Rewrite, Rule
 from onnx_rewrite.dsl.signals import Mistake
@@ -31,7 +32,8 @@ def rewrites_in(module: ModuleType) -> list[Rewrite]:
 
 def load_rules(sources: RuleSource | Iterable[RuleSource]) -> list[Rule]:
     rules: list[Rule] = []
-    for source in [sources] if isinstance(sources, (Rule, ModuleType, str, os.PathLike)) else sources:
+    several: Any = [sources] if isinstance(sources, (Rule, ModuleType, str, os.PathLike)) else sources
+    for source in several:
         if isinstance(source, (str, os.PathLike)):
             rules += _from_file(Path(source))
         elif isinstance(source, (Rule, ModuleType)):

@@ -146,7 +146,7 @@ def _floats(regime: str, dtype: str, rng: np.random.Generator) -> Array:
         case "special":
             return among(0.6, 0, np.inf, np.inf, np.nan, np.nan)
         case "spread":  # Every magnitude that models have, with every bit of the mantissa in use.
-            return np.exp(rng.uniform(-10, 7, _POOL)) * rng.choice([1, -1], _POOL)
+            return np.asarray(np.exp(rng.uniform(-10, 7, _POOL)) * rng.choice([1, -1], _POOL))
         case "edges":  # Just past the point where a step on the way overflows, though the result may still fit.
             exp = np.log(top)
             return among(0.8, exp + 0.3, exp + 0.6, exp - 0.3, exp / 2 + 0.2, 1.2 * top**0.5, 0.8 * top**0.5, 0.6 * top)

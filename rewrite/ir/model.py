@@ -27,7 +27,8 @@ def ir_version_of(opset: int) -> int:
 
 
 def ops_in(proto: onnx.ModelProto) -> set[str]:
-    return {op_of(node) for part in (proto.graph, *proto.functions) for node in _nested(part.node)}
+    bodies = [proto.graph.node, *(function.node for function in proto.functions)]
+    return {op_of(node) for body in bodies for node in _nested(body)}
 
 
 class Model:

@@ -83,7 +83,7 @@ def _wrapped(text: str, containers: tuple[str, ...]) -> str:
 
 @functools.cache
 def tensor_name(dtype: DType) -> str:
-    return f"tensor({onnx.TensorProto.DataType.Name(code_of(dtype)).lower()})"  # type: ignore[arg-type]
+    return f"tensor({onnx.TensorProto.DataType.Name(code_of(dtype)).lower()})"
 
 
 @functools.cache

@@ -58,7 +58,7 @@ class Schema:
 def paired(formals: Sequence[Formal], actuals: Sequence[T]) -> Iterator[tuple[Formal, T]]:
     """Each actual with its formal; those beyond the last formal are left out unless it is variadic."""
     extra = len(actuals) - len(formals) if formals and formals[-1].variadic else 0
-    return zip([*formals, *formals[-1:] * extra], actuals)
+    return zip([*formals, *list(formals[-1:]) * extra], actuals)
 
 
 @functools.cache
@@ -88,7 +88,7 @@ def _schema(op: str, since: int) -> Schema:
         tuple(map(formal, raw.outputs)),
         raw.min_input,
         max(raw.min_output, 1),
-        {name: int(attribute.type) for name, attribute in named},
+        {name: int(attribute.type) for name, attribute in named},  # type: ignore[call-overload]
         {name: attributes.from_proto(a.default_value) for name, a in named if a.default_value.type},
         frozenset(name for name, attribute in named if attribute.required),
     )

@@ -29,8 +29,11 @@ class Constants:
         self.planner, self.scope, self.model = planner, scope, scope.reader.model
         self._shared: dict[Hashable, str] = {}
 
-    def shared(self, term: Term, name: str) -> str:
-        key = attributes.key(term.value) if (term.type.count or 0) <= _SHARED_ELEMENTS else object()
+    def shared(self, term: Term, name: str, role: str = "") -> str:
+        """Weights are shared within one `role`, as some runtimes fuse them into a reader and lose them for the rest."""
+        count = term.type.count or 0
+        role = role if count > 1 and types.is_float(term.dtype) else ""
+        key = (attributes.key(term.value), role) if count <= _SHARED_ELEMENTS else object()
         if key not in self._shared:
             self._shared[key] = name = self.model.fresh(name)
             self.add(term, name)
@@ -93,7 +96,7 @@ class Emission:
         term = term if self._is_ready(term) else self.route.resolved(term)
         if term.name is None and term not in self._names:
             name = f"{self.origin}/{term.label or hint}"
-            self._names[term] = self.constants.shared(term, name) if term.constant else self.fresh(name)
+            self._names[term] = self.constants.shared(term, name, hint) if term.constant else self.fresh(name)
         return term.name or self._names[term]
 
     def _inputs(self, form: Form) -> list[str]:

@@ -7,11 +7,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from onnx_rewrite.analysis.scope import Reader, Scope
+from onnx_rewrite.dsl.builder import op
 from onnx_rewrite.dsl.library import Library
 from onnx_rewrite.dsl.rule import Rewrite
+from onnx_rewrite.dsl.signals import StepAside
+from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.errors import UsageError
 from onnx_rewrite.ir.model import Model, ir_version_of
+from onnx_rewrite.ir.types import FLOAT32, DType, Type
 from onnx_rewrite.opsets.schemas import OLDEST_WRITTEN, newest_opset
 from onnx_rewrite.planning.blockers import Blocker
 from onnx_rewrite.planning.lowering import Lowering
@@ -121,11 +127,25 @@ def _routes(request: Request) -> list[Rewrite]:
 
 def _with_patterns(model: Model, request: Request, opset: int) -> Plan:
     """A pattern takes accepted nodes with it, so it is a route only for a node that has no plain one."""
-    first = _attempt(model, request, opset)
-    patterns = _routes(request)
-    if not first.troubled or not any(all(need & model.ops for need in rule.pattern.needs) for rule in patterns):
-        return first
-    return _attempt(Model(model.stored), request, opset, first.troubled)
+    first = best = _attempt(model, request, opset)
+    if first.troubled and any(all(need & model.ops for need in rule.pattern.needs) for rule in _routes(request)):
+        best = _attempt(Model(model.stored), request, opset, first.troubled)
+    if best.blockers and (avoided := _unmade_dtypes(best.work.planner)):
+        last = _attempt(Model(model.stored), request, opset, first.troubled, avoided)
+        return best if last.blockers else last
+    return best
+
+
+def _unmade_dtypes(planner: Planner) -> list[DType]:
+    """The integer dtypes that the target has, but cannot cast a float to. A route may have to do without them."""
+    x, unmade = Term(Type(FLOAT32, (1, 2, 3, 4))), []
+    for dtype in map(np.dtype, ("int8", "uint8", "int32")):
+        if planner.target.lists("Cast", planner.opset) and not planner.needs_stand_in(Type(dtype)):
+            try:
+                planner.accepted(op.Cast(x, to=dtype).call)
+            except StepAside:
+                unmade.append(dtype)
+    return unmade
 
 
 def begin(model: Model, request: Request, planner: Planner) -> Work:
@@ -146,7 +166,13 @@ def begin(model: Model, request: Request, planner: Planner) -> Work:
     return Work(model, planner, reader, request.progress)
 
 
-def _attempt(model: Model, request: Request, opset: int, troubled: Mapping[str, bool] | None = None) -> Plan:
+def _attempt(
+    model: Model,
+    request: Request,
+    opset: int,
+    troubled: Mapping[str, bool] | None = None,
+    avoided: Sequence[DType] = (),
+) -> Plan:
     library = request.library
     work = begin(model, request, Planner(library, request.target, opset, request.exact))
     own = [rule for rule in library.rewrites if not rule.is_built_in]
@@ -160,8 +186,8 @@ def _attempt(model: Model, request: Request, opset: int, troubled: Mapping[str, 
     if troubled:
         apply_rewrites(work, _routes(request), covering=troubled)
     count = len(work.edits)
-    if request.target.max_rank or request.target.dtypes is not None:
-        _use_stand_ins(work, request)
+    if request.target.max_rank or request.target.dtypes is not None or avoided:
+        _use_stand_ins(work, request, avoided)
     lowering = _lowered(work, request)
     found = Plan(work, request)
     for edit in work.edits[count:]:
@@ -183,9 +209,10 @@ def _lowered(work: Work, request: Request) -> Lowering:
     return lowering
 
 
-def _use_stand_ins(work: Work, request: Request) -> None:
+def _use_stand_ins(work: Work, request: Request, avoided: Sequence[DType]) -> None:
     """Rewrite the nodes on values of a refused rank or dtype between bridges, and cancel the bridges in pairs."""
-    bridged = replace(work, planner=Planner(request.library, request.target, work.planner.opset, request.exact, True))
+    planner = Planner(request.library, request.target, work.planner.opset, request.exact, True, avoided)
+    bridged = replace(work, planner=planner)
     _lowered(bridged, request)
     until_stable(work, lambda: Cancelling(bridged, request.cancelling).run_if_possible())
 

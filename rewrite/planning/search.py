@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ from onnx_rewrite.dsl.signals import StepAside, require
 from onnx_rewrite.dsl.term import Call, Term, calls_behind, inside, next_serial
 from onnx_rewrite.errors import RuleError
 from onnx_rewrite.ir import attributes
-from onnx_rewrite.ir.types import FLOAT64, INT64, Type, is_float
+from onnx_rewrite.ir.types import FLOAT64, INT64, DType, Type, is_float
 from onnx_rewrite.opsets.form import Form, NeedsOpset
 from onnx_rewrite.opsets.schemas import OLDEST_WRITTEN, PINNED_OPSET, QUANTIZERS, schema_of
 from onnx_rewrite.opsets.writing import write
@@ -74,16 +74,18 @@ class Planner:
 
     With `bridging`, a Reshape, Cast or Shape may have a rank or dtype that the target refuses. A node on such a value
     then has a route by way of a legal stand-in, and the bridges between two such nodes can be cancelled afterwards.
+    The `avoided` dtypes get stand-ins too, although the target has them.
     """
 
     #: Whether a mistake in a built-in rule is an error, as in a user's, rather than a reason to try the next.
     strict = False
 
     def __init__(
-        self, library: Library, target: Target, opset: int, exact: bool = False, bridging: bool = False
-    ) -> None:
+        self, library: Library, target: Target, opset: int, exact: bool = False, bridging: bool = False,
+        avoided: Collection[DType] = (),
+    ) -> None:  # fmt: skip
         self.library, self.target, self.opset = library, target, opset
-        self.exact, self.bridging = exact, bridging
+        self.exact, self.bridging, self.avoided = exact, bridging, avoided
         self._outcomes: Memo[Decomposition | NoRoute] = Memo()
         self._under_way: set[Hashable] = set()
         #: Steps that have failed: what ran into one of them fails still. And the steps that something has run into.
@@ -135,7 +137,8 @@ class Planner:
         return self._lacks_dtype(type_) or self._lacks_rank(type_)
 
     def _lacks_dtype(self, type_: Type) -> bool:
-        return self.target.dtypes is not None and type_.dtype is not None and type_.dtype not in self.target.dtypes
+        dtype, dtypes = type_.dtype, self.target.dtypes
+        return dtype is not None and (dtype in self.avoided or (dtypes is not None and dtype not in dtypes))
 
     def _lacks_rank(self, type_: Type) -> bool:
         return len(type_.shape or ()) > (self.target.max_rank or math.inf)

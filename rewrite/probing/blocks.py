@@ -71,7 +71,8 @@ def block_limits(backend: Runner, known: Target, library: Library) -> list[Table
     def run(net: _Net, noise: float = 0) -> Outcome | None:
         return net.outcome(backend, known, library, noise)
 
-    return [*_unfolded(run), *_unusable_conditions(run), *_mistaken_gates(run), *_stacked_biases(run), *_quantised(run)]
+    experiments = (_unfolded, _unusable_conditions, _mistaken_gates, _stacked_biases, _unreadable_codes, _quantised)
+    return [entry for experiment in experiments for entry in experiment(run)]
 
 
 #: Ways to compute a constant from another, and ops that may insist on a constant.
@@ -96,12 +97,12 @@ _DETOURS: dict[str, Callable[[_Net, Any], str]] = {
 }
 _WEIGHTS = (np.arange(2 * _CHANNELS, dtype=np.float32) % 5).reshape(2, _CHANNELS, 1, 1)
 _READERS: list[tuple[Any, Callable[[_Net, Any], str]]] = [
-    (_WEIGHTS, lambda net, c: net("Conv", "x", c, np.float32([1, 2]))),
-    (np.float32([1, 2]), lambda net, c: net("Conv", "x", _WEIGHTS, c)),
-    (np.float32([1, 1, 2, 2]), lambda net, c: net("Resize", "x", "", c)),
-    (np.int64([2, -1, _SIDE]), lambda net, c: net("Reshape", "x", c)),
-    (np.int64([0, 0, 1, 1] * 2), lambda net, c: net("Pad", "x", c)),
-    (np.int64([2, 0, 1]), lambda net, c: net("Gather", "x", c, axis=1)),
+    (_WEIGHTS, lambda net, c: net("Conv", "x", c, np.array([1, 2], np.float32))),
+    (np.array([1, 2], np.float32), lambda net, c: net("Conv", "x", _WEIGHTS, c)),
+    (np.array([1, 1, 2, 2], np.float32), lambda net, c: net("Resize", "x", "", c)),
+    (np.array([2, -1, _SIDE], np.int64), lambda net, c: net("Reshape", "x", c)),
+    (np.array([0, 0, 1, 1] * 2, np.int64), lambda net, c: net("Pad", "x", c)),
+    (np.array([2, 0, 1], np.int64), lambda net, c: net("Gather", "x", c, axis=1)),
 ]
 
 
@@ -145,7 +146,11 @@ def _unusable_conditions(run: Run) -> Iterator[Table]:
 
 
 #: Multiplied by their own input, these make an activation that runtimes fuse. The values set the fused form apart.
-_GATES: list[tuple[str, dict[str, float]]] = [("Sigmoid", {}), ("Tanh", {}), ("HardSigmoid", {"alpha": 1 / 6})]
+_GATES: list[tuple[str, dict[str, float]]] = [
+    ("Sigmoid", {}),
+    ("Tanh", {}),
+    ("HardSigmoid", {"alpha": 1 / 6, "beta": 0.5}),
+]
 
 
 def _mistaken_gates(run: Run) -> Iterator[Table]:
@@ -179,6 +184,22 @@ def _stacked_biases(run: Run) -> Iterator[Table]:
     for op in weights:
         if (twin := outcome(op, 1)) and twin.passed and (found := outcome(op, 2)) and not found.passed:
             yield {"ops": ["Add"], "after": ["Add", op], "form": ["partly_constant"], **_symptom(found)}
+
+
+def _unreadable_codes(run: Run) -> Iterator[Table]:
+    """The dtypes whose tensors, when a QuantizeLinear makes them, DequantizeLinear can read and Cast cannot."""
+
+    def outcome(code: str, by_cast: bool) -> Outcome | None:
+        net, zero = _Net(), np.array(0, code)
+        codes = net("QuantizeLinear", net("Abs", "x"), _HALF, zero)
+        real = net("Cast", codes, to=TensorProto.FLOAT) if by_cast else net("DequantizeLinear", codes, _HALF, zero)
+        net("Mul", real, _HALF)
+        return run(net)
+
+    for code in ("int8", "uint8"):
+        if (twin := outcome(code, False)) and twin.passed and (found := outcome(code, True)) and not found.passed:
+            note = "it cannot read what QuantizeLinear makes"
+            yield {"ops": ["Cast"], "dtypes": [code], "folded": False, **_symptom(found), "note": note}
 
 
 def _symptom(failure: Outcome) -> Table:
@@ -242,7 +263,7 @@ def _network(seed: int, code: str | None, quantised_weights: bool) -> _Net:
         pool,
         lambda x: pool(gated(x)),
         lambda x: net("Add", x, rounded(net("Relu", x), 0.7)),
-        lambda x: net("Resize", x, "", np.float32([1, 1, 2, 2]), **_DOUBLING),
+        lambda x: net("Resize", x, "", np.array([1, 1, 2, 2], np.float32), **_DOUBLING),
         lambda x: conv(rounded(net("Concat", x, rounded(pool(gated(x)), 0.5), axis=1)), 2 * _CHANNELS),
     ]
     x = conv(rounded("x"))

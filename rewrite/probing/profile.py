@@ -36,6 +36,7 @@ class Finding(NamedTuple):
 def probed_ops(library: Library) -> list[str]:
     """The ops that have a generator, and are standard or have a rule, in the order in which they are probed."""
     ops = {name for op in (*standard_ops(), *library.ops) for name in generated(op)}
+    ops -= {f"::{op}" for op in standard_ops()}  # a target cannot tell an early op from its standard namesake
     return sorted(ops, key=lambda op: (max(i * (word in op) for i, word in enumerate(("", *_LAST))), op))
 
 
@@ -52,15 +53,15 @@ def profile(backend: Runner, library: Library, ops: Collection[str], effort: flo
 
 
 def with_blocks(table: Table, backend: Runner, library: Library) -> Table:
-    known = Target(**table | {"unknown": []})
-    return table | {"refuse": [*table["refuse"], *block_limits(backend, known, library)]}
+    known: Table = table | {"unknown": []}
+    return table | {"refuse": [*table["refuse"], *block_limits(backend, Target(**known), library)]}
 
 
 def finding(
     op: str, backend: Runner, general: Table, earlier: Sequence[Finding], library: Library, effort: float
 ) -> Finding:
     relevant = earlier if any(word in op for word in _LAST) else ()
-    known = general | {"deny": _ops(relevant, "deny"), "refuse": [*general["refuse"], *_entries(relevant)]}
+    known: Table = general | {"deny": _ops(relevant, "deny"), "refuse": [*general["refuse"], *_entries(relevant)]}
     if schema_of(op) is None:
         known["allow"] = [op, *standard_ops()]
     survey = Survey(op, backend, Target(**known), library, effort)

@@ -99,6 +99,6 @@ def condition_of(holds: Function, inputs: Sequence[Any], named: Mapping[str, Any
     """The domain as a formula; where `holds` cannot be traced, true everywhere, which asks more of the proof."""
     try:
         answer = asked(holds, inputs, named)
-        return answer.all().elements.item() if isinstance(answer, Traced) else lifted(int(np.all(answer)))  # type: ignore[no-any-return]
+        return answer.all().elements.item() if isinstance(answer, Traced) else lifted(int(np.all(answer)))
     except Exception:
         return lifted(1)

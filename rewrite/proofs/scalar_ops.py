@@ -44,7 +44,7 @@ def sigmoid(x: Formula) -> Formula:
 
 
 def tanh(x: Formula) -> Formula:
-    return 1 - 2 / (exp(2 * x) + 1)
+    return lifted(1 - 2 / (exp(2 * x) + 1))
 
 
 def _asin(x: Formula) -> Formula:
@@ -69,13 +69,13 @@ def _round(x: Formula) -> Formula:
 
 def _cast(x: Formula, dtype: DType) -> Formula:
     if dtype.kind == "b":
-        return 1 - equal(x, 0)
+        return lifted(1 - equal(x, 0))
     return x if is_float(dtype) else truncated(x)
 
 
 def _wrapped(x: Formula, dtype: DType) -> Formula:
     least, span = int(np.iinfo(dtype).min), 2 ** (8 * dtype.itemsize)
-    return x - span * floor((x - least) / span)
+    return lifted(x - span * floor((x - least) / span))
 
 
 def _shift(x: Formula, y: Formula, *, direction: str, dtype: DType) -> Formula:

@@ -118,7 +118,7 @@ def _running(function: Meaning) -> Meaning:
 
 
 def _product(row: Row) -> Formula:
-    return lifted(math.prod(row))  # type: ignore[arg-type]
+    return lifted(math.prod(row))
 
 
 def _moments(x: Array, axes: Sequence[int]) -> tuple[Array, Array]:
@@ -191,8 +191,9 @@ def _windows(x: Array, kernel: Sequence[int], fill: Any, attributes: dict[str, A
     )
     padded = np.pad(x, [(0, 0), (0, 0), *zip(pads[:rank], pads[rank:])], constant_values=fill)
     spans = [(size - 1) * gap + 1 for size, gap in zip(kernel, gaps)]
-    views = np.lib.stride_tricks.sliding_window_view(padded, spans, tuple(range(2, x.ndim)))  # type: ignore[call-overload]
-    taken = views[(..., *(slice(None, None, step) for step in (*strides[:rank], *gaps[:rank])))]
+    views = np.lib.stride_tricks.sliding_window_view(padded, spans, tuple(range(2, x.ndim)))
+    steps: Any = (..., *(slice(None, None, step) for step in (*strides[:rank], *gaps[:rank])))
+    taken = views[steps]
     return np.reshape(taken, (*taken.shape[: x.ndim], -1))
 
 

@@ -149,9 +149,9 @@ def _moved(translate: Translation, call: Call) -> Any:
     return LAYOUT[call.op]([output.type.shape for output in call.outputs], *inputs, **call.attributes)
 
 
-def _chosen(row: Sequence[Formula], index: Formula) -> Formula:
+def _chosen(row: Any, index: Any) -> Formula:
     if index.op == "number":
-        return row[int(index.detail.exact)]
+        return lifted(row[int(index.detail.exact)])
     result = lifted(sympy.nan)
     for place, element in enumerate(row):
         result = where(equal(index, place), element, where(equal(index, place - len(row)), element, result))
@@ -205,7 +205,7 @@ def _loop(translate: Translation, call: Any) -> Any:
     trips, condition, *carried = [*call.inputs, None][: max(len(call.inputs), 2)]
     if trips is None or condition is not None or not 0 < (count := translate.integers(trips).item()) <= _MOST_TRIPS:
         raise Stuck("it loops for too long, or until a condition holds")
-    state, going, scanned = [translate(term) for term in carried], each(lifted, 1), []
+    state, going, scanned = [translate(term) for term in carried if term is not None], each(lifted, 1), []
     for trip in range(count):
         going, *results = translate.body(call.attributes["body"], [each(lifted, trip), going, *state])
         state = results[: len(state)]

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import planted
 import pytest
+from probing import planted
 
 import onnx_rewrite
 from onnx_rewrite.backends import BackendError
