@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from pathlib import PurePath
 
 from onnx_rewrite.backends import open_backend
+from onnx_rewrite.backends.patience import Impatient
 from onnx_rewrite.dsl.library import Library
 from onnx_rewrite.errors import UsageError
 from onnx_rewrite.patterns import built_in_rules
@@ -47,7 +48,7 @@ def probe(
     library = Library(built_in_rules())
     chosen = _chosen(ops, probed_ops(library))
     with open_backend(backend, python, timeout) as runtime, status_line() as status:
-        table = profile(runtime, library, chosen, effort, progress or status)
+        table = profile(Impatient(runtime, least=3), library, chosen, effort, progress or status)
         label = PurePath(backend).name  # a target is passed around; the folder of a user's function is private
         description = f"{label} {runtime.version}".rstrip()
     return Target(name or label, description=description, source=f"onnx-rewrite probe --backend {label}", **table)

@@ -111,9 +111,11 @@ def reshape_once(x: Term, second: Term) -> Term:
     return op.Reshape(x, second, allowzero=1)
 
 
-@rewrites(lambda x, first, second, allowzero: op.Reshape(op.Reshape(x, first, allowzero=allowzero), second))
-def reshape_once_copying(x: Term, first: Term, second: Term, allowzero: int) -> Term:
-    """The second Reshape alone, with the dimensions that it would copy from the first spelt out."""
+def _reshaped_twice(x: Term, first: Term, second: Term, allowzero: int) -> Term:
+    return op.Reshape(op.Reshape(x, first, allowzero=allowzero), second)
+
+
+def _without_copying(x: Term, first: Term, second: Term, allowzero: int) -> Term:
     between, asked = op.Reshape(x, first, allowzero=allowzero), sizes_in(second)
     require(asked is not None, "the length of its shape is not known")
     dims = [
@@ -121,3 +123,20 @@ def reshape_once_copying(x: Term, first: Term, second: Term, allowzero: int) -> 
         for axis, size in enumerate(asked or ())
     ]
     return op.Reshape(x, dims, allowzero=1)
+
+
+@rewrites(_reshaped_twice)
+def reshape_once_copying(x: Term, first: Term, second: Term, allowzero: int) -> Term:
+    """The second Reshape alone, with the dimensions that it would copy from the first spelt out."""
+    require(second.constant, "its shape is computed")
+    return _without_copying(x, first, second, allowzero)
+
+
+_NO_ZERO = Domain("no size that is computed at run time is 0", lambda second, **_: (second != 0).all())
+
+
+@rewrites(_reshaped_twice, domain=_NO_ZERO)
+def reshape_once_computed(x: Term, first: Term, second: Term, allowzero: int) -> Term:
+    """The same for a shape that is computed."""
+    require(not second.constant, "its shape is constant")
+    return _without_copying(x, first, second, allowzero)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from onnx_rewrite.backends import BackendError, Feeds
+from onnx_rewrite.backends.patience import Impatient
 from onnx_rewrite.equivalence.runner import Runners
 from onnx_rewrite.equivalence.subjects import Subject, short_name
 from onnx_rewrite.storage import Stored
@@ -60,18 +60,7 @@ class BackendDevice(Device):
     is_reference = False
 
     def __init__(self, backend: Subject, may_hurry: bool) -> None:
-        """With `may_hurry`, once the backend has hung, a run gets only ten times as long as the slowest that ended."""
-        self.name, self._backend, self._may_hurry = short_name(backend), backend, may_hurry
-        self._slowest, self._has_hung, self._longest = 0.0, False, backend.timeout
+        self.name, self._backend = short_name(backend), Impatient(backend, _LEAST_SECONDS) if may_hurry else backend
 
     def _run(self, job: Job) -> list[Any]:
-        if self._may_hurry and self._has_hung and self._slowest:
-            self._backend.timeout = min(self._longest, max(_LEAST_SECONDS, round(10 * self._slowest)))
-        start = time.monotonic()
-        try:
-            outputs = self._backend.run(job.model, job.feeds)
-        except BackendError as error:
-            self._has_hung |= error.kind == "hung"
-            raise
-        self._slowest = max(self._slowest, time.monotonic() - start)
-        return outputs
+        return self._backend.run(job.model, job.feeds)

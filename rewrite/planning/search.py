@@ -144,7 +144,8 @@ class Planner:
         return len(type_.shape or ()) > (self.target.max_rank or math.inf)
 
     def _needs_stand_ins(self, call: Call) -> bool:
-        terms = (term for term in (*call.inputs[:1], *call.outputs) if term is not None and not term.constant)
+        data = call.inputs[: 2 if call.op.startswith(("Gather", "Scatter")) else 1]
+        terms = (term for term in (*data, *call.outputs) if term is not None and not term.constant)
         return any(self.needs_stand_in(term.type) for term in terms)
 
     def _is_bridge(self, node: Form | Call) -> bool:

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from onnx_rewrite.dsl.rule import Rewrite
+from onnx_rewrite.dsl.signals import require
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.ir.graph import Node
+from onnx_rewrite.opsets.form import Form
 from onnx_rewrite.planning.rewriting import Rewriting
 from onnx_rewrite.planning.route import Route
 from onnx_rewrite.planning.sweep import Place, Work
@@ -23,7 +25,13 @@ class Cancelling(Rewriting):
         return is_needed and super().fires(rule, node, terms, root, place)
 
     def route(self, result: Term) -> Route:
-        return self.planner.route([result])
+        route = self.planner.route([result])
+        # Floor by way of a Cast to integers would bring back the pair that was cancelled, and so on without end.
+        casts = [form for form in route.choices.values() if isinstance(form, Form) and form.op == "Cast"]
+        made = sum(self.planner.needs_stand_in(form.outputs[0]) for form in casts)
+        is_for_sizes = result.sizes is not None
+        require(is_for_sizes or made <= self.planner.needs_stand_in(result.type), "it would need new Casts")
+        return route
 
 
 class Finishing(Rewriting):

@@ -29,6 +29,7 @@ _MIXING = np.random.default_rng(0).normal(0, 0.5, (_CHANNELS, _CHANNELS, 1, 1)).
 _DOUBLING = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
 #: What rounding to 8 bits at every layer may cost, as a share of the largest output.
 _QUANTISATION_NOISE = 0.2
+_ONE_CODE_OFF = 0.003
 
 
 class _Net:
@@ -71,7 +72,16 @@ def block_limits(backend: Runner, known: Target, library: Library) -> list[Table
     def run(net: _Net, noise: float = 0) -> Outcome | None:
         return net.outcome(backend, known, library, noise)
 
-    experiments = (_unfolded, _unusable_conditions, _mistaken_gates, _stacked_biases, _unreadable_codes, _quantised)
+    experiments = (
+        _unfolded,
+        _unusable_conditions,
+        _unusable_scalars,
+        _mistaken_gates,
+        _stacked_biases,
+        _unreadable_codes,
+        _dynamically_quantised,
+        _quantised,
+    )
     return [entry for experiment in experiments for entry in experiment(run)]
 
 
@@ -145,6 +155,38 @@ def _unusable_conditions(run: Run) -> Iterator[Table]:
         yield {"ops": ops, "folded": False, "sometimes": True, "note": "its result does not serve as a condition"}
 
 
+_ON_SCALARS = (
+    "Abs",
+    "Ceil",
+    "Clip",
+    "Exp",
+    "Floor",
+    "Log",
+    "Neg",
+    "Reciprocal",
+    "Relu",
+    "Round",
+    "Sigmoid",
+    "Sqrt",
+    "Tanh",
+)
+
+
+def _unusable_scalars(run: Run) -> Iterator[Table]:
+    """The ops that fail on a scalar which a reduction made."""
+
+    def outcome(op: str | None) -> Outcome | None:
+        net = _Net()
+        largest = net("ReduceMax", net("Mul", "x", _HALF), keepdims=0)
+        net("Mul", "x", net(op, largest, *[_HALF, 9 * _HALF] * (op == "Clip")) if op else largest)
+        return run(net)
+
+    works = (twin := outcome(None)) and twin.passed
+    if works and (ops := [op for op in _ON_SCALARS if (found := outcome(op)) and not found.passed]):
+        note = "it fails on the result of a reduction"
+        yield {"ops": ops, "rank": {"max": 0}, "folded": False, "sometimes": True, "note": note}
+
+
 #: Multiplied by their own input, these make an activation that runtimes fuse. The values set the fused form apart.
 _GATES: list[tuple[str, dict[str, float]]] = [
     ("Sigmoid", {}),
@@ -200,6 +242,27 @@ def _unreadable_codes(run: Run) -> Iterator[Table]:
         if (twin := outcome(code, False)) and twin.passed and (found := outcome(code, True)) and not found.passed:
             note = "it cannot read what QuantizeLinear makes"
             yield {"ops": ["Cast"], "dtypes": [code], "folded": False, **_symptom(found), "note": note}
+
+
+def _dynamically_quantised(run: Run) -> Iterator[Table]:
+    """A linear layer as a dynamic quantiser leaves it, with weights that use all 8 bits."""
+    weights = np.random.default_rng(0).integers(-127, 128, (_SIDE**2, _SIDE**2), np.int8)
+
+    def outcome(product: str) -> Outcome | None:
+        net = _Net()
+        codes = net("DynamicQuantizeLinear", net("Reshape", "x", np.array([1, _CHANNELS, -1])))
+        net.graph.node[-1].output.extend(["scale", "zero"])
+        if product == "MatMulInteger":
+            sums = net("Cast", net(product, codes, weights, "zero", np.int8(0)), to=TensorProto.FLOAT)
+        else:
+            sums = net(product, net("Cast", codes, to=TensorProto.FLOAT), weights.astype(np.float32))
+        net("Mul", sums, net("Mul", "scale", np.full(len(weights), _HALF)))
+        return run(net, _ONE_CODE_OFF)
+
+    if (found := outcome("MatMul")) and not found.passed:
+        yield {"ops": ["DynamicQuantizeLinear"], **_symptom(found), "note": "it fails before a product"}
+    elif (found := outcome("MatMulInteger")) and not found.passed:
+        yield {"ops": ["MatMulInteger"], "after": ["DynamicQuantizeLinear"], **_symptom(found)}
 
 
 def _symptom(failure: Outcome) -> Table:

@@ -130,9 +130,6 @@ def batch_broadcasting(form: Form) -> bool | None:
 
 @_form("asymmetric pads")
 def asymmetric_pads(form: Form) -> bool | None:
-    if str(form.attributes.get("auto_pad")).startswith("SAME"):
-        kernel = elements(form, "kernel_shape")
-        return False if kernel and all(k % 2 for k in kernel) and set(elements(form, "strides") or ()) == {1} else None
     pads = elements(form, "pads")
     return None if pads is None else any(a != b for a, b in zip(pads[: len(pads) // 2], pads[len(pads) // 2 :]))
 

@@ -57,6 +57,8 @@ def default(form: Form, name: str) -> Any:
 def elements(form: Form, name: str) -> list[Any] | None:
     """The operand's values, after defaults; None where they are known only at run time."""
     value = given(form, name)
+    if name == "pads" and form.attributes.get("auto_pad", "").startswith("SAME"):
+        return _automatic_pads(form)
     if isinstance(value, Term):
         if (value := value_of(value)) is None:
             return None
@@ -65,6 +67,22 @@ def elements(form: Form, name: str) -> list[Any] | None:
     if isinstance(value, np.ndarray):
         return list(value.ravel().tolist())
     return list(value) if isinstance(value, (list, tuple)) else [value]
+
+
+def _automatic_pads(form: Form) -> list[int] | None:
+    """What `auto_pad` adds before each axis, and then behind it."""
+    shape, kernel = input_shape(form), elements(form, "kernel_shape")
+    if shape is None or not kernel:
+        return None
+    ones, totals = [1] * len(kernel), []
+    strides, dilations = (form.attributes.get(name) or ones for name in ("strides", "dilations"))
+    for size, taps, stride, dilation in zip(shape[2:], kernel, strides, dilations):
+        if stride > 1 and (form.op == "ConvTranspose" or not isinstance(size, int)):
+            return None
+        last_step = (size - 1) % stride + 1 if isinstance(size, int) else 1
+        totals.append(max((taps - 1) * dilation + 1 - last_step, 0))
+    less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
+    return less + more if form.attributes["auto_pad"] == "SAME_UPPER" else more + less
 
 
 def _derived(form: Form, name: str) -> list[Any] | None:

@@ -109,7 +109,8 @@ def _check_accepted(case, result, target):
     in_range = (target.min_opset or 1) <= opset <= (target.max_opset or opset)
     _require(in_range and opset == case.options.get("opset", opset), "not accepted", f"opset {opset}")
     if result.report.kept:
-        _require(target.falls_back, "not accepted", f"{result.report.kept[0].op} was kept")
+        is_in_doubt = any(entry.get("sometimes") for entry in target.to_dict().get("refuse", ()))
+        _require(target.falls_back or is_in_doubt, "not accepted", f"{result.report.kept[0].op} was kept")
         return
     functions = {function.name: function for function in model.functions}
     pending, ops = list(nodes(model.graph)), set()
