@@ -26,6 +26,15 @@ def is_tame(x):
     return x.dtype.kind != "f" or bool(((sizes == 0) | ((sizes > 1e-4) & (sizes < 10))).all())
 
 
+def may_saturate(inputs):
+    """Without VNNI, ONNX Runtime adds two products of uint8 and int8 in 16 bits, where the standard asks for 32."""
+    unsigned, signed = (
+        max((np.abs(x.astype(int)).max() for x in inputs if x.dtype == dtype and x.size > 1), default=0)
+        for dtype in (np.uint8, np.int8)
+    )
+    return 2 * unsigned * signed >= 2**15
+
+
 @pytest.mark.parametrize("op", CORRECTED.split())
 def test_it_agrees_with_onnx_runtime(op):
     compared = []
@@ -36,7 +45,7 @@ def test_it_agrees_with_onnx_runtime(op):
         model, feeds = example.model, example.feeds
         got = reference.session(model)(feeds)
         inputs = [*feeds.values(), *map(numpy_helper.to_array, model.graph.initializer)]
-        if departures.known(model, feeds) or not all(map(is_tame, inputs)):
+        if departures.known(model, feeds) or may_saturate(inputs) or not all(map(is_tame, inputs)):
             return
         try:
             expected = onnxruntime.session(model)(feeds)
