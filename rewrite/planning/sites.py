@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 
 import onnx
 
+from onnx_rewrite.analysis.scope import Scope
+from onnx_rewrite.dsl.rule import Rewrite
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.equivalence import Site
 from onnx_rewrite.ir import types
@@ -15,15 +17,18 @@ from onnx_rewrite.ir.model import ir_version_of
 from onnx_rewrite.planning.plan import Plan
 from onnx_rewrite.planning.sweep import Edit
 
+_Made = tuple[Node, Scope]
+_MOST_CONTEXT = 64
+
 
 def sites_of(plan: Plan, original: onnx.ModelProto) -> Iterator[Site]:
     graph = original.graph
     tappable = {*(name for node in graph.node for name in node.output), *(value.name for value in graph.input)}
-    for edit in plan.work.edits:
+    for edit, scopes in _with_context(plan.work.edits):
         node = edit.before[-1]
         if edit.form is None or node.op == "Constant" or not _outputs(edit) or len({n.opset for n in edit.before}) > 1:
             continue
-        inputs = {name: edit.place.scope[name] for name in _free(edit)}
+        inputs = {name: scopes.get(name, edit.place.scope)[name] for name in _free(edit)}
         computed = {name: term for name, term in inputs.items() if not term.constant}
         is_tappable = not edit.place.path and tappable.issuperset(computed)
         # Made-up inputs would contradict the sizes that the route relied on, or an earlier value that it reads.
@@ -34,6 +39,41 @@ def sites_of(plan: Plan, original: onnx.ModelProto) -> Iterator[Site]:
         rules = tuple(rule.name for rule in edit.rules)
         bound = sum(rule.error for rule in edit.rules)
         yield Site(node.label, node.op, rules, models, is_tappable, edit.form, bound, takes_any_inputs=is_free)
+
+
+def _with_context(edits: Sequence[Edit]) -> Iterator[tuple[Edit, dict[str, Scope]]]:
+    """Each edit, with the scopes of what its context reads.
+
+    A pattern may rely on where its inputs come from, as when it takes them for whole numbers. If an earlier edit made
+    them, the original model does not have them to tap, so the nodes that compute them are counted into the match.
+    """
+    makers: dict[str, _Made] = {}
+    for edit in edits:
+        is_pattern = any(isinstance(rule, Rewrite) for rule in edit.rules)
+        context = _behind(_free(edit), makers) if is_pattern else []
+        made = {name for node, _ in context for name in node.outputs if name}
+        before = [*(node for node, _ in context), *(node for node in edit.before if made.isdisjoint(node.outputs))]
+        yield edit._replace(before=before), {name: scope for node, scope in context for name in node.reads()}
+        original = [name for name in edit.before[-1].outputs if name not in makers]
+        for node in edit.after:
+            makers |= {name: (node, edit.place.scope) for name in node.outputs if name and name not in original}
+
+
+def _behind(names: Sequence[str], makers: dict[str, _Made]) -> list[_Made]:
+    """The makers of these values and of their inputs in turn, in an order that runs."""
+    found: list[_Made] = []
+    seen: set[int] = set()
+
+    def visit(name: str) -> None:
+        if name in makers and len(seen) < _MOST_CONTEXT and id(node := makers[name][0]) not in seen:
+            seen.add(id(node))
+            for read in node.reads():
+                visit(read)
+            found.append(makers[name])
+
+    for name in names:
+        visit(name)
+    return found
 
 
 def _outputs(edit: Edit) -> list[str]:

@@ -154,3 +154,15 @@ def test_a_fallback_is_better_than_a_far_slower_route():
     result = onnx_rewrite.lower(model, Target(allow=allowed, fallback=True), verify=False)
     assert "far slower than falling back" in str(result.report)
     assert result.model == model
+
+
+def test_integer_products_do_without_the_integers_that_a_target_cannot_make():
+    model = parse(
+        """(float[2, 4] x) => (float[2, 3] y)
+        { q, scale, zero = DynamicQuantizeLinear(x) p = MatMulInteger(q, w, zero) f = Cast<to = 1>(p) y = Mul(f, scale) }""",
+        w=np.arange(-6, 6, dtype=np.int8).reshape(4, 3),
+    )
+    target = Target(extends="core", refuse=[{"ops": "Cast", "form": "float_to_int"}])
+    result = lowered(model, target)
+    assert {type_.elem_type for type_ in inner_types(result)} <= {onnx.TensorProto.FLOAT, onnx.TensorProto.BOOL}
+    assert_same(model, result, x=random(2, 4))

@@ -131,6 +131,11 @@ FORMS = [
     ("batch_broadcasting", node("Add", x(2, 3), x(3)), node("Add", x(2, 3), x(2, 1))),
     ("asymmetric_pads", node("Conv", IMAGE, W, pads=[0, 0, 1, 1]), node("Conv", IMAGE, W, pads=[1, 2, 1, 2])),
     ("asymmetric_pads", node("Pad", IMAGE, [0, 1]), node("Conv", IMAGE, W, auto_pad="SAME_UPPER")),
+    (
+        "asymmetric_pads",
+        node("Conv", IMAGE, W, auto_pad="SAME_LOWER", strides=[2, 2]),
+        node("Conv", x(1, 4, 7, 7), W, auto_pad="SAME_LOWER", strides=[2, 2]),
+    ),
     ("depthwise", node("Conv", IMAGE, W, group=4), node("Conv", IMAGE, W, group=2)),
     ("oversized_kernel", node("Conv", x(1, 4, 2, 8), W), node("Conv", IMAGE, W)),
     ("fractional_scale", node("Resize", IMAGE, None, f32([1.5])), node("Resize", IMAGE, None, f32([1 / 3, 2]))),
