@@ -38,6 +38,7 @@ _POSITIVE = {
     "Slice": (2, 4),
 }
 _AXES = {"Squeeze": 1, "Unsqueeze": 1, "CumSum": 1, "Slice": 3, "Pad": 3}
+_UNSIGNED = (onnx.TensorProto.UINT8, onnx.TensorProto.UINT16, onnx.TensorProto.UINT32, onnx.TensorProto.UINT64)
 _MOST_STEPS = 2_000
 
 
@@ -58,6 +59,8 @@ class Use:
     #: The constants that it is compared with.
     compared: list[float] = field(default_factory=list)
     positive: bool = False
+    #: It is cast to a dtype that has no negative numbers.
+    unsigned: bool = False
     mask: bool = False
     divisor: bool = False
     exponent: bool = False
@@ -143,6 +146,7 @@ class Uses:
             if other is not None and math.prod(other.dims) == 1 and not is_text(value := self._model.array(other)):
                 use.compared += [number for number in [value.item()] if math.isfinite(number)]
         use.positive |= position in _POSITIVE.get(op, ())
+        use.unsigned |= op == "Cast" and graphs.attribute(node, "to") in _UNSIGNED
         use.divisor |= op in ("Div", "Mod") and position == 1
         use.exponent |= (op, position) == ("Pow", 1)
         use.pads |= (op, position) == ("Pad", 1)

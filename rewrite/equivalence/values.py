@@ -100,7 +100,7 @@ def _tensor(
         return np.asarray(rng.random(shape) < 0.5)
     if "int" not in dtype.name:
         values = SPREADS[recipe.spread](np.asarray(rng.standard_normal(shape, np.float32), np.float64))
-        values = np.abs(values) + 0.01 if use.positive else values
+        values = np.abs(values) + 0.01 if use.positive or use.unsigned else values
         return np.ones(shape) if recipe.caution == "ones" and values.size <= 8 else values
     if use.length_of is not None:
         return rng.integers(1, size_of(use.length_of) + 1, shape)
@@ -121,7 +121,7 @@ def _integers(
     low, high = _RANGES["positive" if caution == "free" and (use.positive or use.exponent) else caution]
     if low < 0 and dtype.itemsize == 1:  # images and quantised values fill their range
         low, high = -128, 255 if dtype.kind == "u" else 127
-    values = rng.integers(max(low, 0) if dtype.kind == "u" else low, high + 1, shape)
+    values = rng.integers(max(low, 0) if dtype.kind == "u" or use.unsigned else low, high + 1, shape)
     if low < 0:
         values = _with_compared(values, use.compared, rng)
     return np.where(values == 0, 1, values) if use.positive or use.divisor else values

@@ -71,6 +71,9 @@ class Model:
     def lists_weights_as_inputs(self) -> bool:
         return self.ir_version < _SEPARATE_INITIALIZERS
 
+    def allow_nested_initializers(self) -> None:
+        self.ir_version = max(self.ir_version, _SEPARATE_INITIALIZERS)
+
     def fresh(self, name: str) -> str:
         """A name that no value or node has yet."""
         names, candidate = self._names, name

@@ -46,12 +46,16 @@ class Constants:
         schema = schema_of("Constant", opset)
         possible = schema and term.type.schema_name in schema.outputs[0].types
         preferred = self.model.lists_weights_as_inputs or name in graph.pinned
-        if possible and preferred and self.planner.target.lists("Constant", opset):
+        form = Form("Constant", [], {"value": term.value}, [term.type], opset)
+        if possible and preferred and self.planner.target.refusal(form) is None:
             proto = onnx.helper.make_node("Constant", [], [], value=tensor)
             graph.nodes.append(Node("Constant", [], [name], proto, opset, (), self.model.fresh(f"{name}/Constant")))
         else:
             listed = self.model.lists_weights_as_inputs and name not in graph.pinned
-            (self.model.graph if listed else graph).initializers[name] = tensor
+            home = self.model.graph if listed else graph
+            home.initializers[name] = tensor
+            if home is not self.model.graph:
+                self.model.allow_nested_initializers()
         self.scope.bind([name], [standing_for(term)])
 
 

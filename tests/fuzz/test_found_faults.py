@@ -32,6 +32,21 @@ FOUND = {
         }""",
         {"opset": 7},
     ),
+    "a branch's result became an initializer in IR version 3": (
+        """(float[2] x, bool flag) => (int64[1] y) {
+            y = If(flag) <then_branch = g () => (int64[1] t) { t = Shape(x) },
+                          else_branch = g () => (int64[1] e) { e = ArgMax(x) }>
+        }""",
+        {"opset": 7, "deny": ["Constant", "Shape"]},
+    ),
+    "an output was folded to a form of Constant that the target refuses": (
+        "(float[3, 1] x) => (int64[2] y) { y = Shape(x) }",
+        {"target": {"deny": ["Shape"], "refuse": [{"ops": "Constant", "rank": [1]}]}},
+    ),
+    "an input that stands for uint8 was given negative numbers": (
+        "(uint8[3] x) => (uint8[6] y) { y = Concat <axis = 0> (x, x) }",
+        {"target": {"dtypes": ["float32"]}, "convert_io": True},
+    ),
     "a search without end, on rank 5 with two dynamic sizes": (
         """(int32[n, 2, m, 2, 1] x) => (int32[n, 2, m, 1] y, int32[n, 2, m, 2, 1] z)
         <int32[1, 1, 2, 1] c = {0, -2}, int32[1] two = {2}, int64 one = {1}> {
@@ -50,5 +65,5 @@ def test_it_stays_fixed(name):
     shapes = {name: [size if isinstance(size, int) else 2 for size in type_.shape] for name, type_ in types.items()}
     feeds = {value.name: on_grid(rng, types[value.name].dtype, shapes[value.name]) for value in model.graph.input}
     values = {name: Value(name, type_.dtype, type_.shape) for name, type_ in types.items()}
-    outcome = judge(Case(model, [feeds], options, values))
+    outcome = judge(Case(model, [feeds], options, values), verify=True)
     assert outcome.kind in (LOWERED, REFUSED if "without end" in name else UNCHANGED), outcome
