@@ -13,6 +13,15 @@ def add_target_flags(parser: argparse.ArgumentParser, several: bool = False) -> 
     parser.add_argument("--opset", type=int, metavar="N", help="the result's opset, up or down")
 
 
+def add_action(actions: Any, name: str, summary: str, example: str) -> argparse.ArgumentParser:
+    """A command's own subcommand. The example is what follows its name."""
+    parser: argparse.ArgumentParser = actions.add_parser(
+        name, help=summary, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.description = f"{summary[0].upper()}{summary[1:]}.\n\n{parser.prog} {example}".rstrip()
+    return parser
+
+
 def add_rules_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--rules", action="append", default=[], metavar="FILE.py", help="your own rules")
 

@@ -3,7 +3,7 @@
 onnx-rewrite rules list -k Gelu
 onnx-rewrite rules explain reduce_l2
 onnx-rewrite rules check my_rules.py
-onnx-rewrite rules why gelu model.onnx
+onnx-rewrite rules why fuse_gelu model.onnx
 """
 
 from __future__ import annotations
@@ -12,24 +12,24 @@ import argparse
 import os
 from collections import Counter
 
-from onnx_rewrite.cli.options import add_rules_flag, add_target_flags
+from onnx_rewrite.cli.options import add_action, add_rules_flag, add_target_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(action=_list, rules=[], text="", markdown=False)
     actions = parser.add_subparsers(metavar="ACTION")
 
-    listing = actions.add_parser("list", help="show each rule with its op and formula")
+    listing = add_action(actions, "list", "show each rule with its op and formula", "-k Gelu")
     _add_filter(listing)
     listing.add_argument("--markdown", action="store_true", help="print the reference page of the built-in rules")
     add_rules_flag(listing)
 
-    explain = actions.add_parser("explain", help="show a rule's formula, conditions and domain, and check it")
+    explain = add_action(actions, "explain", "show a rule's formula, conditions and domain, and check it", "reduce_l2")
     explain.set_defaults(action=_explain)
     explain.add_argument("name", metavar="NAME")
     add_rules_flag(explain)
 
-    check = actions.add_parser("check", help="test and prove a file's rules, or the built-in ones")
+    check = add_action(actions, "check", "test and prove a file's rules, or the built-in ones", "my_rules.py")
     check.set_defaults(action=_check)
     check.add_argument("file", nargs="?", metavar="FILE.py")
     _add_filter(check)
@@ -38,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     check.add_argument("--no-prove", dest="prove", action="store_false", help="skip the proofs")
     check.add_argument("--jobs", type=int, metavar="N", help="processes to use; by default one for each CPU")
 
-    why = actions.add_parser("why", help="show why a pattern does not fire in a model")
+    why = add_action(actions, "why", "show why a pattern does not fire in a model", "fuse_gelu model.onnx")
     why.set_defaults(action=_why)
     why.add_argument("name", metavar="NAME")
     why.add_argument("model", metavar="MODEL")

@@ -9,11 +9,13 @@ from __future__ import annotations
 import argparse
 import sys
 
+from onnx_rewrite.cli.options import add_action
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", metavar="[list | show NAME]")
-    actions.add_parser("list", help="one line for each built-in target (the default)")
-    show = actions.add_parser("show", help="print a target as TOML, with what it extends merged in")
+    add_action(actions, "list", "print one line for each built-in target (the default)", "")
+    show = add_action(actions, "show", "print a target as TOML, with what it extends merged in", "rknn-2.3 > npu.toml")
     show.add_argument("target", metavar="NAME", help="a built-in target, or a target file")
 
 

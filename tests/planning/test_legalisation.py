@@ -159,7 +159,8 @@ def test_a_fallback_is_better_than_a_far_slower_route():
 def test_integer_products_do_without_the_integers_that_a_target_cannot_make():
     model = parse(
         """(float[2, 4] x) => (float[2, 3] y)
-        { q, scale, zero = DynamicQuantizeLinear(x) p = MatMulInteger(q, w, zero) f = Cast<to = 1>(p) y = Mul(f, scale) }""",
+        { q, scale, zero = DynamicQuantizeLinear(x) p = MatMulInteger(q, w, zero)
+          f = Cast<to = 1>(p) y = Mul(f, scale) }""",
         w=np.arange(-6, 6, dtype=np.int8).reshape(4, 3),
     )
     target = Target(extends="core", refuse=[{"ops": "Cast", "form": "float_to_int"}])
