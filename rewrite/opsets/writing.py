@@ -167,6 +167,11 @@ def no_broadcasting(form: Form) -> None:
     require(len(shapes) == 1 and None not in shapes, f"{form.op} with broadcasting")
 
 
+@before(9, "Scan")
+def batch_axis_required(form: Form) -> None:
+    raise StepAside("Scan without a batch axis")
+
+
 @before(11, "Clip")
 def ordered_bounds(form: Form) -> None:
     low, high = form.input(1), form.input(2)

@@ -57,6 +57,17 @@ def test_an_if_inside_an_if_becomes_where():
     assert ops(onnx_rewrite.lower(branches(inner), deny=["If"]).model).count("Where") == 2
 
 
+def test_a_scan_goes_down_to_opset_8_as_a_loop():
+    model = parsed(
+        """g (float[2] s, float[3, 2] x) => (float[2] y) {
+            y = Scan(s, x) <num_scan_inputs = 1, body = b (float[2] a, float[2] r) => (float[2] t) { t = Add(a, r) }>
+        }"""
+    )
+    result = onnx_rewrite.lower(model, opset=8)
+    onnx.checker.check_model(result.model, full_check=True)
+    assert result.report.verification.status == "verified"
+
+
 def test_a_batched_scan_of_opset_8_becomes_loops():
     model = parsed(
         """g (float[2, 2] s, float[2, 3, 2] x) => (float[2, 2] y, float[2, 3, 2] z) {
