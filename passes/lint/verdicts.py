@@ -33,7 +33,6 @@ class Verdict(NamedTuple):
     #: The route, or why there is none.
     how: str
     is_foreign: bool = False
-    by_own_pattern: bool = False
 
 
 class Verdicts:
@@ -87,7 +86,7 @@ class Verdicts:
                     continue
                 if refused or (is_own and node is edit.before[-1]):
                     where = Where(node.label, node.op, edit.place.path)
-                    yield Verdict(where, refused, "rewritten", how, is_foreign, is_own)
+                    yield Verdict(where, refused, "rewritten", how, is_foreign)
             if edit.rules:
                 made.update((graph, name) for node in edit.after for name in node.outputs if name)
 

@@ -153,6 +153,8 @@ def group_query_attention(
         q, k = (rotated(x, cos, sin, 2 * cos.shape[3], rotary_interleaved) for x in (q, k))
     places = arange(total if past_key is None else op.Max(total, past_key.shape[2]))
     k, v = _written(past_key, k, cached, places), _written(past_value, v, cached, places)
+    if softcap:  # that kernel alone ends the window of a padded query at the last real token
+        positions = op.Min(positions, ends - 1)
     lead = places - op.Unsqueeze(positions, [3])
     seen = (lead < 1) & (places < op.Unsqueeze(ends, [3]))
     seen = seen & op.Less(-local_window_size, lead) if local_window_size > 0 else seen

@@ -49,6 +49,11 @@ class Lowering(Sweep):
             self._is_settled(op, self.model.opset) for op in self.model.ops
         )
 
+    def has_unwelcome_bodies(self) -> bool:
+        """Whether a node with subgraphs is left that the target refuses, or is not known to take."""
+        is_unknown = any(map(self.target.is_unknown, self.model.ops & {"If", "Loop", "Scan"}))
+        return is_unknown or any(nodes[0].bodies for nodes, _, _ in self.stuck)
+
     def must_inline(self, call: Node) -> bool:
         stays = self.target.functions and (self.target.lists(call.op, self.opset) or self._tolerates(call))
         return self.opset != self.model.opset or self.standard_only or not stays

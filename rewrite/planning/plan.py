@@ -32,6 +32,7 @@ from onnx_rewrite.targets import Target
 
 #: One round of an optional clean-up. It is repeated until it changes nothing.
 Pass = Callable[[Work], None]
+_MOST_SWEEPS = 4
 
 
 @dataclass(frozen=True)
@@ -154,9 +155,10 @@ def begin(model: Model, request: Request, planner: Planner) -> Work:
     if planner.opset != model.opset:
         model.ir_version = max(model.ir_version, ir_version_of(planner.opset))
     if request.opset is not None or planner.opset < model.opset:
-        # Before IR version 4, a subgraph can have no initializers. A second run leaves what the first one chose.
+        # Before IR version 4, a subgraph can have no initializers, and an input with a default counts as a constant.
+        # A second run leaves what the first one chose.
         is_nested = any(graph.initializers for graph in model.graph.walk() if graph is not model.graph)
-        floor = 4 if is_nested or (planner.opset, model.ir_version) == (model.opset, 4) else 0
+        floor = 4 if is_nested or model.variables or (planner.opset, model.ir_version) == (model.opset, 4) else 0
         model.ir_version = min(model.ir_version, max(ir_version_of(planner.opset), floor))
     model.ir_version = min(model.ir_version, request.target.max_ir_version or model.ir_version)
     reader = Reader(model, planner.foreign_types)
@@ -203,9 +205,14 @@ def _attempt(
 
 
 def _lowered(work: Work, request: Request) -> Lowering:
-    lowering = Lowering(work, folds_shapes=bool(request.input_shapes), standard_only=request.opset is not None)
-    if lowering.has_work():
-        lowering.run()
+    for _ in range(_MOST_SWEEPS):
+        count = len(work.edits)
+        lowering = Lowering(work, folds_shapes=bool(request.input_shapes), standard_only=request.opset is not None)
+        if lowering.has_work():
+            lowering.run()
+        # An If or Loop that had to stay may have a route now that its bodies are rewritten.
+        if not lowering.has_unwelcome_bodies() or not any(edit.place.path for edit in work.edits[count:]):
+            break
     return lowering
 
 

@@ -47,6 +47,16 @@ FOUND = {
         "(uint8[3] x) => (uint8[6] y) { y = Concat <axis = 0> (x, x) }",
         {"target": {"dtypes": ["float32"]}, "convert_io": True},
     ),
+    "an If had a route only once its branch was rewritten": (
+        """(float[2] x, bool flag) => (float[2] y) <int64 n = {2}> {
+            y = If(flag) <then_branch = g () => (float[2] t) { t = Neg(x) }, else_branch = g () => (float[2] e) {
+                e = Loop(n, , x) <body = g (int64 i, bool go, float[2] s) => (bool on, float[2] r) {
+                    r = Tanh(s)  on = Identity(go)
+                }>
+            }>
+        }""",
+        {"deny": ["If", "Loop"]},
+    ),
     "a search without end, on rank 5 with two dynamic sizes": (
         """(int32[n, 2, m, 2, 1] x) => (int32[n, 2, m, 1] y, int32[n, 2, m, 2, 1] z)
         <int32[1, 1, 2, 1] c = {0, -2}, int32[1] two = {2}, int64 one = {1}> {

@@ -167,3 +167,8 @@ def test_integer_products_do_without_the_integers_that_a_target_cannot_make():
     result = lowered(model, target)
     assert {type_.elem_type for type_ in inner_types(result)} <= {onnx.TensorProto.FLOAT, onnx.TensorProto.BOOL}
     assert_same(model, result, x=random(2, 4))
+
+
+def test_an_input_with_a_default_can_still_be_given_at_an_old_opset():
+    model = parse("(float[2] x, float gain) => (float[2] y) { y = Mul(x, gain) }", gain=np.float32(2))
+    assert_same(model, lowered(model, opset=7), x=random(2), gain=np.float32(3))
