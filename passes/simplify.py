@@ -10,7 +10,7 @@ from onnx_rewrite.analysis.memo import fingerprint
 from onnx_rewrite.dsl.loading import rewrites_in
 from onnx_rewrite.dsl.term import Term
 from onnx_rewrite.ir.graph import Node
-from onnx_rewrite.opsets.schemas import QUANTIZERS, is_repeatable
+from onnx_rewrite.opsets.schemas import QUANTIZERS, is_repeatable, schema_of
 from onnx_rewrite.patterns import simplifications
 from onnx_rewrite.planning.constants import constant_route
 from onnx_rewrite.planning.rewriting import apply_rewrites
@@ -70,7 +70,7 @@ class _Tidying(Sweep):
             place,
             *self.callers,
             node.op,
-            node.opset,
+            id(schema_of(node.op, node.opset)),
             given,
             tuple(map(fingerprint, inputs)),
             place.scope.wanted(node),

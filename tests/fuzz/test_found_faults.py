@@ -57,6 +57,14 @@ FOUND = {
         }""",
         {"deny": ["If", "Loop"]},
     ),
+    "equal nodes were not merged while the opset changed": (
+        """(float[2] x) => (float[2] y) <bool flag = {1}> {
+            a = If(flag) <then_branch = g () => (float[2] t) { b = Abs(x)  t = Sqrt(b) },
+                          else_branch = g () => (float[2] e) { e = Neg(x) }>
+            c = Abs(x)  y = Add(a, c)
+        }""",
+        {"opset": 21, "passes": ["simplify"]},
+    ),
     "a search without end, on rank 5 with two dynamic sizes": (
         """(int32[n, 2, m, 2, 1] x) => (int32[n, 2, m, 1] y, int32[n, 2, m, 2, 1] z)
         <int32[1, 1, 2, 1] c = {0, -2}, int32[1] two = {2}, int64 one = {1}> {
