@@ -113,9 +113,11 @@ def same_results(a: ModelProto, b: ModelProto, trial: Trial) -> bool:
     return all(np.all((x == y) | ((x != x) & (y != y))) for x, y in zip(first, second))
 
 
-def numbered_fate(file: str | None, budget: Budget, seed: int, numbers: tuple[int, int]) -> str:
+def numbered_fate(file: str | None, deep: bool, seed: int, numbers: tuple[int, int]) -> str:
     rule = rules_of(file)[numbers[0]]
-    return fate(rule, mutants_of(rule)[numbers[1]], budget, seed)
+    mutant = mutants_of(rule)[numbers[1]]
+    found = fate(rule, mutant, QUICK, seed)
+    return fate(rule, mutant, DEEP, seed) if deep and found in SURVIVED else found
 
 
 def main() -> None:
@@ -126,7 +128,7 @@ def main() -> None:
     parser.add_argument("--minutes", type=float, default=np.inf, help="end the sample after this long")
     parser.add_argument("--seed", type=int, default=0, metavar="N")
     parser.add_argument("--jobs", type=int, default=os.cpu_count() or 1, metavar="N")
-    parser.add_argument("--deep", action="store_true")
+    parser.add_argument("--deep", action="store_true", help="try the survivors again at the deep profile")
     arguments = parser.parse_args()
 
     rules = rules_of(arguments.file)
@@ -134,7 +136,7 @@ def main() -> None:
     mutants = {(i, j): mutant for i in wanted for j, mutant in enumerate(mutants_of(rules[i]))}
     chosen = random.Random(arguments.seed).sample(list(mutants), len(mutants))[: arguments.sample]
     deadline = time.monotonic() + 60 * arguments.minutes
-    work = functools.partial(numbered_fate, arguments.file, DEEP if arguments.deep else QUICK, arguments.seed)
+    work = functools.partial(numbered_fate, arguments.file, arguments.deep, arguments.seed)
     fates: Counter[str] = Counter()
     for numbers, found in zip(chosen, in_processes(work, chosen, arguments.jobs)):
         fates[found or "crashed"] += 1

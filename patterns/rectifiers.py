@@ -24,7 +24,7 @@ def relu_by_max(x: Term) -> Term:
 @decomposes("LeakyRelu")
 def leaky_relu(x: Term, *, alpha: float) -> Term:
     """prelu(x, alpha)"""
-    return op.PRelu(x, alpha) if alpha else op.Relu(x)
+    return op.PRelu(x, alpha)
 
 
 @decomposes("PRelu")
