@@ -97,7 +97,7 @@ def training_by_outputs(form: Form) -> Any:
     if form.attributes.pop("spatial", 1) or form.input(1).rank == 1:
         return None
     form.inputs = [op.Flatten(x), *(op.Reshape(term, [-1]) for term in statistics)]
-    return op.Reshape(_outputs(form)[0], op.Shape(x))
+    return op.Reshape(_outputs(form)[0], op.Shape(x), allowzero=1)
 
 
 @before(10, "Dropout")
@@ -164,7 +164,7 @@ def over_trailing_axes(form: Form) -> Any:
     x, axis = form.input(0), form.attributes["axis"]
     if axis == -1 or all(same_size(size, 1) for size in x.shape[axis:][1:]):
         return None
-    return op.Reshape(op[form.op](op.Flatten(x, axis=axis), axis=-1), op.Shape(x))
+    return op.Reshape(op[form.op](op.Flatten(x, axis=axis), axis=-1), op.Shape(x), allowzero=1)
 
 
 @before(30, "Scatter")
