@@ -18,7 +18,7 @@ _HIGHEST_PRODUCT = 16
 _ROOTED = Domain("its base is neither -0 nor -∞", lambda x, y: ~(np.signbit(x) & ((x == 0) | np.isinf(x))))
 
 
-@decomposes("Sqrt")
+@decomposes("Sqrt", domain=Domain("x is not -∞", lambda x: x != -np.inf))
 def sqrt_by_pow(x: Term) -> Term:
     """x ^ (1/2)"""
     return x**0.5

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from onnx_rewrite.ir.types import Array, is_float
 FREE_ELEMENTS = 1 << 16
 #: No constant beyond this is computed, unless from weights as large. A refused op is folded up to here.
 MOST_ELEMENTS = 1 << 22
+_BYTES_BETWEEN_COLLECTIONS = 1 << 27
+_uncollected = 0
 
 
 def mark_constant(call: Call) -> None:
@@ -88,6 +91,15 @@ def _operand(op: str, term: Term) -> Array:
     return np.asarray(data, np.float64) if op in ARITHMETIC and is_float(term.dtype) else data
 
 
+def _account_for(data: Array) -> None:
+    """Planning pauses the collector, but only that frees the constants of routes that were not taken."""
+    global _uncollected
+    _uncollected += data.nbytes if data.base is None else 0
+    if _uncollected > _BYTES_BETWEEN_COLLECTIONS:
+        _uncollected = 0
+        gc.collect()
+
+
 def _evaluate(call: Call) -> None:
     shapes = [output.type.shape for output in call.outputs]
     try:
@@ -99,5 +111,6 @@ def _evaluate(call: Call) -> None:
                 if data.shape != output.type.shape:
                     raise ValueError(f"its result has the shape {list(data.shape)}, but the type {output.type}")
                 output.data = data
+                _account_for(data)
     except (ValueError, IndexError, TypeError, KeyError) as error:
         raise StepAside(f"a constant {call.op} cannot be computed: {error}") from None

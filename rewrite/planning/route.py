@@ -64,3 +64,8 @@ class NoRoute(Exception):
         self.cycles: frozenset[Hashable] = cycles.union(*(why.cycles for why in deeper))
         #: How many steps were under way.
         self.depth = 0
+
+    def detached(self) -> NoRoute:
+        """Itself, fit to be remembered: without the frames, which hold every term that was tried."""
+        self.__context__ = self.__traceback__ = None
+        return self

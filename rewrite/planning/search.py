@@ -213,7 +213,8 @@ class Planner:
         except StepAside as refusal:
             try:
                 return self._search(call, refusal)
-            except NoRoute:
+            except NoRoute as failure:
+                failure.detached()
                 if all(term.constant for term in call.outputs):
                     return Route({call: [standing_for(term) for term in call.outputs]})
                 if call.outputs[0].label is not None and self._tolerates(call):
@@ -226,7 +227,8 @@ class Planner:
         self._flawless = True
         try:
             return self._search(call, StepAside(call.op))
-        except NoRoute:
+        except NoRoute as failure:
+            failure.detached()
             return direct
         finally:
             self._flawless = False
@@ -240,7 +242,7 @@ class Planner:
         key = form, self._flawless
         known = self._outcomes.get(key, call.inputs)
         if isinstance(known, NoRoute) and self._still_stands(known):
-            raise known.with_traceback(None)
+            raise known.detached()
         self._steps += 1
         if self._searches > self._most_searches or self._steps > MOST_STEPS or len(self._under_way) >= MOST_DEPTH:
             limit = _TOO_DEEP if len(self._under_way) >= MOST_DEPTH else _TOO_LONG
@@ -306,7 +308,7 @@ class Planner:
                 if candidate.rank(route) < to_beat:
                     best, to_beat = (rule, route), candidate.rank(route)
             except (StepAside, NoRoute) as reason:
-                attempts.append((rule, reason if isinstance(reason, NoRoute) else str(reason)))
+                attempts.append((rule, reason.detached() if isinstance(reason, NoRoute) else str(reason)))
                 self._dead_ends.add((rule, kind))
             finally:
                 self._run_into.discard((rule, kind))
