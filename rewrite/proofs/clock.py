@@ -26,7 +26,8 @@ def interrupted_after(seconds: float) -> Iterator[None]:
 
     before = signal.signal(signal.SIGVTALRM, interrupt)
     try:
-        signal.setitimer(signal.ITIMER_VIRTUAL, max(seconds, 1e-3))
+        # It repeats, as Python drops an exception that lands in a finaliser or in a callback of the collector.
+        signal.setitimer(signal.ITIMER_VIRTUAL, max(seconds, 1e-3), 0.25)
         yield
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)

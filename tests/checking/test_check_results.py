@@ -1,3 +1,4 @@
+import contextlib
 import sys
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from onnx_rewrite.checking import check, checker, trial
 from onnx_rewrite.checking.search import Budget
 from onnx_rewrite.cli import main
 from onnx_rewrite.passes.check import in_processes
+from onnx_rewrite.proofs.clock import OutOfTime, interrupted_after
 
 
 @pytest.fixture(autouse=True)
@@ -53,6 +55,18 @@ def test_a_rule_that_never_ends_fails(monkeypatch):
 
     monkeypatch.setattr(trial, "LONGEST", 0.1)
     assert check(endless).status == "crashed"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no timer of processor time")
+def test_an_interruption_that_gets_lost_comes_again():
+    def spin():
+        for _ in range(10**9):
+            pass
+
+    with pytest.raises(OutOfTime), interrupted_after(0.01):
+        with contextlib.suppress(OutOfTime):
+            spin()
+        spin()
 
 
 def test_a_rule_is_held_to_its_domain():

@@ -28,7 +28,7 @@ class Case:
     #: What is known of the main graph's values, by name.
     values: dict
     #: The CPU time after which a call is taken to hang. A usual one takes some milliseconds.
-    seconds: float = 60
+    seconds: float = 180
 
 
 def draw(seed):

@@ -34,7 +34,7 @@ def _limited(seconds):
         raise Fault("endless", f"no answer in {seconds} CPU seconds")
 
     signal.signal(signal.SIGVTALRM, stop)
-    signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
+    signal.setitimer(signal.ITIMER_VIRTUAL, seconds, 0.25)
     try:
         yield
     finally:
