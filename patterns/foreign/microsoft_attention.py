@@ -101,10 +101,10 @@ def _unmasked(mask: Term, batch: Any, keys: Any) -> Term:
     require(mask.rank <= 3, "its mask has four axes")
     if mask.rank > 1:
         return op.Less(0, op.Unsqueeze(mask, [1, 2] if mask.rank == 2 else [1]))
-    bounds, places = op.Unsqueeze(cast(mask, np.int64), [1, 2, 3]), arange(keys)
+    bounds, places = op.Unsqueeze(mask, [1, 2, 3]), cast(arange(keys), mask.dtype)
     if same_size(mask.shape[0], batch):
         return places < bounds
-    has_starts = cast(op.Equal(mask.shape[0], 2 * batch), np.int64)
+    has_starts = cast(op.Equal(mask.shape[0], 2 * batch), mask.dtype)
     starts = part(op.Concat(bounds, bounds, axis=0), 0, batch, 2 * batch) * has_starts
     return (places < part(bounds, 0, 0, batch)) & ~(places < starts)
 
