@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from onnx_rewrite.ir.graph import Node
 from onnx_rewrite.ir.types import UNKNOWN
+from onnx_rewrite.passes.changes import conditions_of
 from onnx_rewrite.passes.lint.findings import Where
 from onnx_rewrite.passes.lower.dry_run import dry_run
 from onnx_rewrite.passes.settings import Settings
@@ -119,9 +120,7 @@ def _route(edit: Edit) -> str:
     if not edit.rules:
         return edit.summary
     ops = sorted({node.op for node in edit.after} - {"Constant"})
-    caveats = [f"within {error:.2g}"] if (error := sum(rule.error for rule in edit.rules)) else []
-    caveats += [f"where {rule.domain.text}" for rule in edit.rules if rule.domain]
-    caveats += [f"given that {premise}" for premise in sorted(set().union(*edit.rules.values()))]
+    caveats = conditions_of(edit)
     action = f"rewrite it as {listed(ops, 6)}" if ops else "make it a constant" if _folds(edit) else "remove it"
     route = f"{action}, by {listed([rule.name for rule in edit.rules], 4)}"
     return f"{route} (holds {'; '.join(caveats)})" if caveats else route

@@ -83,6 +83,17 @@ def is_qlinear(op: str) -> bool:
     return op.rpartition("::")[2].startswith(("QLinear", "QGemm"))
 
 
+def reads_codes(op: str) -> bool:
+    """Whether it reads the integers of a quantised model, in any domain."""
+    words = "Dequantize Integer NBits Bnb4 Quantized QAttention QMoE DynamicQuantizeMatMul DynamicQuantizeLSTM"
+    return is_qlinear(op) or any(word in op for word in words.split())
+
+
+def writes_codes(op: str) -> bool:
+    """Whether it gives the integers of a quantised model, in any domain."""
+    return op.rpartition("::")[2] in QUANTIZING or op.rpartition("::")[2].startswith("QLinear")
+
+
 def works_on_codes(op: str) -> bool:
     """Whether it makes, reads or computes with the integers of a quantised model, in any domain."""
     return is_qlinear(op) or any(word in op for word in ("uantize", "Integer", "NBits"))

@@ -7,14 +7,14 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, ModelProto, NodeProto, numpy_helper
+from onnx import ModelProto, numpy_helper
 
-from onnx_rewrite.ir import attributes
+from onnx_rewrite.ir.printing import array_text, node_text
 from onnx_rewrite.ir.walk import opset_of
 from onnx_rewrite.rulecheck.oracle.originals import consult
 from onnx_rewrite.rulecheck.oracle.verdict import NoOracle
 from onnx_rewrite.rulecheck.trial import ExampleSource, RuleTrial
-from onnx_rewrite.support.text import listed, printable
+from onnx_rewrite.support.text import listed
 
 
 def counterexample(trial: RuleTrial, source: ExampleSource) -> str:
@@ -25,7 +25,7 @@ def _rows(trial: RuleTrial, source: ExampleSource) -> Iterator[tuple[str, str]]:
     assert trial.example is not None
     model, feeds = trial.example.model, trial.example.feeds
     for node in model.graph.node:
-        yield "node", _node(node)
+        yield "node", node_text(node)
     yield "opset", str(opset_of(model))
     for value in model.graph.input:
         dims = [dim.dim_param or dim.dim_value for dim in value.type.tensor_type.shape.dim]
@@ -51,18 +51,7 @@ def _ops(model: ModelProto) -> str:
     return f"{listed([node.op_type for node in model.graph.node], 12)}, at opset {opset_of(model)}"
 
 
-def _node(node: NodeProto) -> str:
-    settings = [
-        f"{a.name}={'...' if a.type == AttributeProto.GRAPH else repr(attributes.from_proto(a))}"
-        for a in node.attribute
-    ]
-    op = f"{node.domain}::{node.op_type}" if node.domain else node.op_type
-    arguments = ", ".join([*(name or "None" for name in node.input), *settings])
-    return printable(f"{', '.join(name or '_' for name in node.output)} = {op}({arguments})")
-
-
 def _value(value: Any) -> str:
     if not isinstance(value, np.ndarray):
         return f"[{', '.join(map(_value, value))}]" if isinstance(value, list) else str(value)
-    text = np.array2string(value, separator=", ", threshold=48, formatter={"all": str})
-    return f"{value.dtype.name}{list(value.shape)} {' '.join(text.split())}"
+    return f"{value.dtype.name}{list(value.shape)} {array_text(value)}"
