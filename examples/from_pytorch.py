@@ -4,9 +4,7 @@ pip install torch onnxscript
 """
 
 import io
-from typing import Any
 
-import onnx
 import torch
 
 import onnx_rewrite
@@ -21,22 +19,17 @@ class Embedder(torch.nn.Module):  # type: ignore[misc]
         return torch.nn.functional.normalize(self.features(image).mean((2, 3)))
 
 
-def by_dynamo(module: torch.nn.Module, image: torch.Tensor) -> onnx.ModelProto:
-    program = torch.onnx.export(module, (image,), input_names=["image"], dynamo=True, verbose=False)
-    assert program is not None
-    model: onnx.ModelProto = program.model_proto
-    return model
-
-
-def by_torchscript(module: torch.nn.Module, image: torch.Tensor) -> onnx.ModelProto:
-    buffer: Any = io.BytesIO()
-    torch.onnx.export(module, (image,), buffer, input_names=["image"], dynamo=False)
-    return onnx.load_from_string(buffer.getvalue())
-
-
 torch.manual_seed(0)
-embedder, image = Embedder().eval(), torch.randn(1, 3, 16, 16)
-for export in (by_dynamo, by_torchscript):
-    result = onnx_rewrite.lower(export(embedder, image), target="openvino-2019r2", inputs={"image": image.numpy()})
-    print(result.report)
-    result.save(f"embedder_{export.__name__}.onnx")
+embedder, example = Embedder().eval(), (torch.randn(1, 3, 16, 16),)
+
+program = torch.onnx.export(embedder, example, input_names=["image"], dynamo=True, verbose=False)
+result = onnx_rewrite.lower(program, target="openvino-2019r2", inputs=example)
+print(result.report)
+result.save("embedder_by_dynamo.onnx")
+
+# The older exporter returns nothing, and writes the model's bytes.
+buffer = io.BytesIO()
+torch.onnx.export(embedder, example, buffer, input_names=["image"], dynamo=False)
+result = onnx_rewrite.lower(buffer, target="openvino-2019r2", inputs=example)
+print(result.report)
+result.save("embedder_by_torchscript.onnx")

@@ -12,15 +12,18 @@ it to `onnx-rewrite lower --target openvino-myriad` in another environment.
 """
 
 import itertools
+import os
 import sys
 from pathlib import Path
 
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
 import numpy as np
+import onnxruntime
 import tensorflow as tf
 import tf2onnx
 
 import onnx_rewrite
-from onnx_rewrite.backends import onnxruntime
 
 random = np.random.default_rng(0)
 IMAGE = random.uniform(0, 255, [1, 16, 16, 3]).astype(np.float32)
@@ -47,7 +50,7 @@ def convert(layout: str, as_custom_op: bool, folder: Path) -> None:
     result = onnx_rewrite.lower(model, "openvino-myriad", input_shapes={"image": IMAGE.shape}, inputs={"image": IMAGE})
     result.save(folder / f"{layout}{'-custom' * as_custom_op}.onnx")
 
-    [got] = onnxruntime.session(result.model)({"image": IMAGE})
+    [got] = onnxruntime.InferenceSession(result.model.SerializeToString()).run(None, {"image": IMAGE})
     np.testing.assert_allclose(got, function(IMAGE), atol=1e-4)
     print(layout, *(node.op_type for node in model.graph.node), "->", *(n.op_type for n in result.model.graph.node))
     print(result.report, end="\n\n")

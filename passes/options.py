@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 
 import onnx
 
@@ -20,18 +20,20 @@ from onnx_rewrite.planning.plan import Request
 from onnx_rewrite.support.errors import UsageError
 from onnx_rewrite.support.text import printable, suggestion
 from onnx_rewrite.targets import Target, load_target, op_names
+from onnx_rewrite.targets.common import common_target
 from onnx_rewrite.terms.library import Library
 from onnx_rewrite.terms.loading import RuleSource, load_rules, rewrites_in
 from onnx_rewrite.terms.premises import Ranges
 from onnx_rewrite.terms.rule import Rule
 
 TargetSource = Target | str | os.PathLike[str] | None
+Targets = TargetSource | Sequence[TargetSource]
 Rules = RuleSource | Iterable[RuleSource]
 
 
 def request_for(
     model: onnx.ModelProto,
-    target: TargetSource = None,
+    target: Targets = None,
     deny: str | Iterable[str] = (),
     opset: int | None = None,
     input_shapes: Shapes | None = None,
@@ -49,7 +51,7 @@ def request_for(
     chains = [simplifications.reshape_chain, simplifications.cast_chain, simplifications.idle_cast]
     return Request(
         library,
-        load_target(target).denying(denied),
+        load_target(next(targets_to_try(target))).denying(denied),
         opset,
         input_shapes or {},
         freeze_weights,
@@ -61,6 +63,18 @@ def request_for(
             *map(rewrites_in, (quantized_weights, codes, overflows)),
         ),
     )
+
+
+def targets_to_try(target: Targets) -> Iterator[TargetSource]:
+    """One target for all the given ones; then, if some can leave a node to the CPU, one for the others alone."""
+    sources = target if isinstance(target, list | tuple) else [target]
+    if len(sources) <= 1:
+        yield next(iter(sources), None)
+        return
+    targets = [load_target(source) for source in sources]
+    yield common_target(targets)
+    if 0 < len(strict := [each for each in targets if not each.falls_back]) < len(targets):
+        yield common_target(strict)
 
 
 def checked_ranges(ranges: Ranges, inputs: list[str]) -> Ranges:

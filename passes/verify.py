@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import functools
-import os
 from dataclasses import replace
 from typing import Any
 
-import onnx
-
-from onnx_rewrite import storage
 from onnx_rewrite.backends import Feeds
+from onnx_rewrite.passes.models import load
 from onnx_rewrite.runtime.run import RUNTIME, Engine
 from onnx_rewrite.runtime.under_test import BackendSource, check_options, opened, short_name
 from onnx_rewrite.storage import Stored
@@ -20,12 +17,10 @@ from onnx_rewrite.verification import Inputs, Verification
 from onnx_rewrite.verification import verify as verify_models
 from onnx_rewrite.verification.diagnosis import apparent_precision
 
-Source = onnx.ModelProto | str | os.PathLike[str]
-
 
 def verify(
-    a: Source,
-    b: Source | None = None,
+    a: Any,
+    b: Any = None,
     inputs: Inputs | None = None,
     *,
     backend: BackendSource | None = None,
@@ -38,9 +33,9 @@ def verify(
     A mismatch is not raised: the status of what comes back is "differs".
 
     Args:
-        a: the original.
+        a: the original, of any kind that `lower` takes.
         b: the model that should equal it. None stands for `a`.
-        inputs: a dict of arrays, a list of such dicts, or paths of files and folders. None makes some up.
+        inputs: a dict or a tuple of arrays, a list of such samples, or paths of files and folders. None makes some up.
         backend: a built-in name, "command:TEXT", "file.py:function", or such a function. None stands for ONNX Runtime.
         python: the interpreter or virtual environment that runs the backend.
         precision: the float type that `b` is computed in. None takes the backend's, or tells it from its outputs.
@@ -49,8 +44,8 @@ def verify(
     check_options(backend, python, timeout, precision)
     if b is None and backend is None:
         raise UsageError("there is nothing to compare the model with; give a second model or --backend")
-    before = storage.load(a)
-    after = before if b is None else storage.load(b)
+    before = load(a)
+    after = before if b is None else load(b)
     with status_line() as progress:
         compare = functools.partial(verify_models, before, after, inputs=inputs, progress=progress, measures=True)
         if backend is None:

@@ -1,3 +1,4 @@
+import re
 import runpy
 from pathlib import Path
 
@@ -5,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
+import onnx_rewrite
 from tests.models import ops, random, run
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -46,3 +48,8 @@ def test_own_rule_and_target(example):
     model, x, gate = saved("gated.onnx"), random(3, 4), random(3, 4, seed=1)
     assert set(ops(model)) <= {"Add", "Mul", "Tanh"}
     np.testing.assert_allclose(run(model, x=x, gate=gate)[0], x / (1 + np.exp(-1.5 * gate)), atol=1e-5)
+
+
+def test_examples_import_only_public_modules():
+    text = "\n".join(path.read_text("utf-8") for path in EXAMPLES.glob("*.py"))
+    assert set(re.findall(r"\bonnx_rewrite\.(\w+)", text)) <= {*onnx_rewrite.__all__, "dsl", "strategies", "targets"}

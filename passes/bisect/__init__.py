@@ -13,17 +13,17 @@ import contextlib
 import os
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from onnx_rewrite import storage
 from onnx_rewrite.passes.bisect.bisector import Bisector
 from onnx_rewrite.passes.bisect.devices import BackendDevice, Device, seconds_for
 from onnx_rewrite.passes.bisect.faults import error_profile
 from onnx_rewrite.passes.bisect.folder import FolderDevice
 from onnx_rewrite.passes.bisect.results import Bisection
 from onnx_rewrite.passes.bisect.rounding import BITS
-from onnx_rewrite.passes.verify import Source
+from onnx_rewrite.passes.models import load
 from onnx_rewrite.runtime.under_test import BackendSource, check_options, opened
 from onnx_rewrite.storage.writing import writing_to
 from onnx_rewrite.support.errors import UsageError
@@ -32,8 +32,8 @@ from onnx_rewrite.verification import Inputs
 
 
 def bisect(
-    a: Source,
-    b: Source | None = None,
+    a: Any,
+    b: Any = None,
     inputs: Inputs | None = None,
     *,
     backend: BackendSource | None = None,
@@ -47,9 +47,9 @@ def bisect(
     """Find the nodes of `a` for which `b` on `backend` does not give what ONNX Runtime gives for `a`.
 
     Args:
-        a: the original.
+        a: the original, of any kind that `lower` takes.
         b: the model that should equal it. None stands for `a`.
-        inputs: a dict of arrays, a list of such dicts, or paths of files and folders. None makes some up.
+        inputs: a dict or a tuple of arrays, a list of such samples, or paths of files and folders. None makes some up.
         backend: a built-in name, "file.py:function", "command:TEXT", or a function. None stands for ONNX Runtime.
         python: the interpreter or virtual environment that runs the backend.
         folder: in place of a backend, where to write jobs and read their outputs. Call again until none is waiting.
@@ -63,8 +63,8 @@ def bisect(
         raise UsageError("there is nothing to compare the model with; give a second model, --backend or --folder")
     if backend is not None and folder is not None:
         raise UsageError("--folder stands in for a backend; give one of the two")
-    original = storage.load(a)
-    subject = original if b is None else storage.load(b)
+    original = load(a)
+    subject = original if b is None else load(b)
     if html is not None:  # A bad path fails now, not after an hour on the device.
         for model in (original, subject):
             model.origin.check_output(Path(html), in_place=False)

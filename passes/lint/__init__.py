@@ -16,14 +16,14 @@ from onnx_rewrite.support.errors import ModelError
 from onnx_rewrite.support.text import printable
 
 if TYPE_CHECKING:
-    from onnx_rewrite.passes.options import Rules, TargetSource
+    from onnx_rewrite.passes.options import Rules, Targets
 
 __all__ = ["Finding", "lint"]
 
 
 def lint(
     model: Any,
-    target: TargetSource | Sequence[TargetSource] = None,
+    target: Targets = None,
     deny: str | Iterable[str] = (),
     opset: int | None = None,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
@@ -41,8 +41,8 @@ def lint(
     """The findings that the command prints, errors first. No settings file is read.
 
     Args:
-        model: a ModelProto, a path, or an onnx-graphsurgeon Graph. A file that holds no model is a finding.
-        target: as for `lower`, or a list of such targets.
+        model: as for `lower`. A file that holds no model is a finding.
+        target: as for `lower`. Each of a list is judged by itself.
         input_ranges: the least and the greatest value, by input name.
         select: codes, starts of codes or names of checks, in the place of the default ones.
         extend_select: checks to run as well, such as "non-finite-weight".
@@ -54,9 +54,10 @@ def lint(
         ModelError: `model` is no model, nor the path of a file.
     """
     from onnx_rewrite.passes.lint.linting import findings_for
-    from onnx_rewrite.passes.lower import surgeon
+    from onnx_rewrite.passes.models import check_kind
     from onnx_rewrite.passes.settings_format import checked_range
 
+    check_kind(model)
     if isinstance(model, str | os.PathLike) and (os.path.isdir(model) or not os.path.exists(model)):
         raise ModelError(f"there is no file {printable(model)}")
     settings = Settings(
@@ -74,8 +75,7 @@ def lint(
         extend_select=_words(extend_select),
         ignore=_words(ignore),
     )
-    source = surgeon.from_graph(model) if surgeon.is_graph(model) else model
-    return findings_for(source, settings, insisting={*settings.input_shapes, *settings.input_ranges}).findings
+    return findings_for(model, settings, insisting={*settings.input_shapes, *settings.input_ranges}).findings
 
 
 def _words(given: str | Iterable[str]) -> list[str]:

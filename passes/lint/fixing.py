@@ -13,13 +13,14 @@ from onnx_rewrite.passes.lint.linting import Linted
 from onnx_rewrite.passes.lint.safety import unsafe_ops
 from onnx_rewrite.passes.lint.subject import Subject
 from onnx_rewrite.passes.lower import Result
-from onnx_rewrite.passes.lower.several_targets import common_target, lower_with
+from onnx_rewrite.passes.lower.several_targets import lower_with
 from onnx_rewrite.passes.settings import Settings
 from onnx_rewrite.storage import Stored, load
 from onnx_rewrite.storage.formats import text_form
 from onnx_rewrite.support.errors import LoweringError
 from onnx_rewrite.support.text import decoded, printable
 from onnx_rewrite.targets import Target
+from onnx_rewrite.targets.common import common_target
 from onnx_rewrite.targets.names import spelt
 
 

@@ -5,16 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Collection
 from pathlib import Path
-from typing import NamedTuple
-
-import onnx
+from typing import Any, NamedTuple
 
 from onnx_rewrite.passes.lint import structure
 from onnx_rewrite.passes.lint.findings import Check, Finding, Remark, Where, selected
 from onnx_rewrite.passes.lint.subject import Subject
+from onnx_rewrite.passes.models import load
 from onnx_rewrite.passes.settings import Settings
 from onnx_rewrite.planning.pinning import check_input_names
-from onnx_rewrite.storage import ExternalDataError, load
+from onnx_rewrite.storage import ExternalDataError
 from onnx_rewrite.support.errors import ModelError
 from onnx_rewrite.support.text import printable
 
@@ -45,12 +44,9 @@ def _marked(finding: Finding, reason: str) -> Finding:
     return finding._replace(unsafe=printable(reason)) if finding.fixable else finding
 
 
-def findings_for(
-    model: onnx.ModelProto | str | os.PathLike[str], settings: Settings, insisting: Collection[str]
-) -> Linted:
+def findings_for(model: Any, settings: Settings, insisting: Collection[str]) -> Linted:
     """Shapes and ranges for inputs that the model lacks are left out, except those named in `insisting`."""
     checks = selected(settings.select, settings.extend_select, settings.ignore)
-    is_file = isinstance(model, str | os.PathLike)
     file = os.fspath(model) if isinstance(model, str | os.PathLike) else ""
 
     def failed(check: Check, error: ModelError, where: Where) -> list[Finding]:
@@ -62,8 +58,6 @@ def findings_for(
     try:
         stored = load(model)
     except ModelError as error:
-        if not is_file and not isinstance(model, onnx.ModelProto):
-            raise
         findings = failed(structure.check_for_unreadable(error), error, Where())
         return Linted(findings, settings, is_readable=not findings)
     names = [value.name for value in stored.proto.graph.input]

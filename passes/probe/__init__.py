@@ -20,12 +20,12 @@ from onnx_rewrite.backends import open_backend
 from onnx_rewrite.backends.timeouts import AdaptiveTimeout
 from onnx_rewrite.ir import walk
 from onnx_rewrite.ir.schemas import schema_of
+from onnx_rewrite.passes.models import load
 from onnx_rewrite.passes.probe.journal import Journal, identity
 from onnx_rewrite.passes.probe.profile import USUAL_OPSETS, Profiler, probed_ops
 from onnx_rewrite.passes.probe.runner import Batcher
 from onnx_rewrite.passes.probe.shortening import shortened
 from onnx_rewrite.patterns import built_in_rules
-from onnx_rewrite.storage import load
 from onnx_rewrite.storage.pending import PendingFile
 from onnx_rewrite.support.errors import UsageError
 from onnx_rewrite.support.progress import Progress, status_line
@@ -56,7 +56,7 @@ def probe(
     *,
     name: str | None = None,
     ops: str | Iterable[str] | None = None,
-    model: str | os.PathLike[str] | ModelProto | None = None,
+    model: Any = None,
     effort: float = 1,
     max_runs: int | None = None,
     journal: str | os.PathLike[str] | None = None,

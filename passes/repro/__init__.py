@@ -7,9 +7,11 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import onnx
 
+from onnx_rewrite.passes.models import load
 from onnx_rewrite.passes.options import Rules, request_for
 from onnx_rewrite.passes.outline import Outline
 from onnx_rewrite.passes.repro import scrubbing
@@ -18,7 +20,7 @@ from onnx_rewrite.passes.repro.neighbourhood import around
 from onnx_rewrite.passes.repro.replacing import KeptConstant, Replacer, Tuning
 from onnx_rewrite.planning.pinning import Shapes
 from onnx_rewrite.runtime.graphs import foreign_ops
-from onnx_rewrite.storage import Stored, load
+from onnx_rewrite.storage import Stored
 from onnx_rewrite.storage.origin import Origin
 from onnx_rewrite.support.errors import UsageError
 from onnx_rewrite.support.progress import status_line
@@ -88,7 +90,7 @@ class Reproducer:
 
 
 def repro(
-    model: onnx.ModelProto | str | os.PathLike[str],
+    model: Any,
     at: str | None = None,
     *,
     radius: int = 2,
@@ -102,7 +104,7 @@ def repro(
     """Replace every trained value by a random one, and remove doc strings and metadata.
 
     Args:
-        model: a ModelProto or a path. It is never modified.
+        model: as for `lower`. It is never modified.
         at: a node's name or output, to keep only the nodes around it.
         radius: how many steps before and after `at` are kept.
         anonymize: number the values, nodes, dimensions and local functions.

@@ -18,8 +18,8 @@ from onnx_rewrite.passes.repro.drawing import distribution_of, drawn, index_boun
 from onnx_rewrite.passes.repro.keeping import MOST_SIZES, reason_to_keep
 from onnx_rewrite.passes.repro.roles import ValueRoles
 from onnx_rewrite.passes.repro.slots import Slot, slots_of
-from onnx_rewrite.passes.repro.spool import Spool
 from onnx_rewrite.storage import Stored
+from onnx_rewrite.storage.weights import Weights
 
 
 class Tuning(NamedTuple):
@@ -69,11 +69,11 @@ class Replacer:
 
     def model(self, tuning: Tuning) -> Stored:
         """It knows nothing of the original's weights on disk, so a tensor that was overlooked could not be saved."""
-        proto, spool = copied(self._proto), Spool()
+        proto, weights = copied(self._proto), Weights()
         for slot, draw in zip(list(slots_of(Dataflow(proto))), self._draws, strict=True):
             if draw is not None:
-                slot.write(draw(tuning), spool)
-        return spool.stored(proto)
+                slot.write(draw(tuning), weights)
+        return Stored(proto, weights)
 
     def _decide(self, slot: Slot, array: Array, number: int) -> Draw | None:
         if not array.size:

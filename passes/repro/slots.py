@@ -12,8 +12,8 @@ import onnx
 from onnx_rewrite.ir.types import Array
 from onnx_rewrite.ir.walk import FunctionKey
 from onnx_rewrite.passes.repro.dataflow import Dataflow, Operation, Wire
-from onnx_rewrite.passes.repro.spool import Spool
 from onnx_rewrite.storage import Stored
+from onnx_rewrite.storage.weights import Weights
 
 _PLAIN = {"f": np.float32, "floats": np.float32, "i": np.int64, "ints": np.int64, "s": object, "strings": object}
 _Holder = onnx.TensorProto | onnx.AttributeProto
@@ -43,11 +43,11 @@ class Slot:
             return np.array(list(self.holder.string_data), object).reshape(tuple(self.holder.dims))
         return stored.array(self.holder)
 
-    def write(self, array: Array, spool: Spool) -> None:
+    def write(self, array: Array, weights: Weights) -> None:
         """Nothing of the old tensor stays but an initializer's name, whatever fields it had."""
         if isinstance(self.holder, onnx.TensorProto):
             name = self.holder.name
-            self.holder.CopyFrom(spool.stub(onnx.numpy_helper.from_array(array)))
+            self.holder.CopyFrom(weights.spooled(onnx.numpy_helper.from_array(array)))
             if self.is_named:
                 self.holder.name = name
         elif len(self.field) == 1:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
-
-import onnx
+from typing import Any
 
 from onnx_rewrite.ir.traits import CONSTANT
 from onnx_rewrite.ir.types import from_proto
@@ -16,7 +14,8 @@ from onnx_rewrite.passes.lower.full_check import repair_original
 from onnx_rewrite.passes.lower.ir_version import inlining_if_needed
 from onnx_rewrite.passes.lower.lowering import written
 from onnx_rewrite.passes.lower.report import Report
-from onnx_rewrite.passes.options import Rules, TargetSource, request_for
+from onnx_rewrite.passes.models import load
+from onnx_rewrite.passes.options import Rules, Targets, request_for
 from onnx_rewrite.passes.outline import Outline
 from onnx_rewrite.passes.split import checking, placement
 from onnx_rewrite.passes.split.parts import Parts, SplitReport
@@ -24,7 +23,7 @@ from onnx_rewrite.passes.split.refusals import plan_part
 from onnx_rewrite.planning.blockers import describe
 from onnx_rewrite.planning.pinning import Shapes
 from onnx_rewrite.planning.plan import Request
-from onnx_rewrite.storage import Stored, load
+from onnx_rewrite.storage import Stored
 from onnx_rewrite.support.errors import LoweringError, UsageError
 from onnx_rewrite.support.progress import status_line
 from onnx_rewrite.support.text import listed
@@ -35,9 +34,9 @@ __all__ = ["Parts", "split"]
 
 
 def split(
-    model: onnx.ModelProto | str | os.PathLike[str],
+    model: Any,
     at: str | Iterable[str] = (),
-    target: TargetSource = None,
+    target: Targets = None,
     deny: str | Iterable[str] = (),
     opset: int | None = None,
     input_shapes: Shapes | None = None,
@@ -53,7 +52,7 @@ def split(
     """Cut a model at named tensors, or where a target needs it. The device's part runs first, or after `before`.
 
     Args:
-        model: a ModelProto or a path. It is never modified.
+        model: as for `lower`. It is never modified.
         at: the tensors at which the device stops. Without any, the target decides.
         target, deny, opset, input_shapes, rules, freeze_weights: as for `lower`. The device's part is lowered to them.
         verify: run the device and then the host, and compare with the original.

@@ -6,17 +6,16 @@ import os
 import posixpath
 import stat
 import sys
-import tempfile
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path, PureWindowsPath
-from typing import IO
 
 from onnx import TensorProto
 
 from onnx_rewrite.storage.errors import ExternalDataError, LfsPointer
 from onnx_rewrite.storage.formats import LFS_POINTER
 from onnx_rewrite.storage.origin import Files
-from onnx_rewrite.storage.spans import HeldFile, Span
+from onnx_rewrite.storage.spans import HeldFile, Span, Spool
 from onnx_rewrite.storage.tensors import byte_size, check_size, described
 from onnx_rewrite.support.text import printable
 
@@ -47,7 +46,6 @@ class DataFiles:
         self._folder = folder
         self.files: Files = {}
         self._opened: dict[str, Span] = {}
-        self._spool: tuple[IO[bytes], HeldFile] | None = None
 
     def extent(self, tensor: TensorProto) -> Extent:
         entries = {entry.key: entry.value for entry in tensor.external_data}
@@ -59,7 +57,7 @@ class DataFiles:
         if location not in self._opened:
             _check_location(location, subject)
             try:
-                self._opened[location] = self._open(self._folder / posixpath.normpath(location), subject)
+                self._opened[location] = self._open(self._path(location), subject)
             except FileNotFoundError:
                 raise ExternalDataError(f"{subject} is missing; it belongs in the model's folder") from None
             except OSError as error:
@@ -72,24 +70,22 @@ class DataFiles:
             raise ExternalDataError(f"{subject} is too short: it has {file.size:,} bytes, and {end:,} are needed")
         return Extent(location, file, int(offset), size)
 
+    def _path(self, location: str) -> Path:
+        """A model that was written on Windows may name a folder with a backslash."""
+        path = self._folder / posixpath.normpath(location)
+        return path if os.path.lexists(path) else self._folder / posixpath.normpath(location.replace("\\", "/"))
+
     def _open(self, path: Path, subject: str) -> Span:
         self.files[path.absolute()] = status = path.stat()
         if not stat.S_ISREG(status.st_mode):  # opening a pipe would hang
             raise ExternalDataError(f"{subject} is not a regular file")
         file = path.open("rb", buffering=0)
         whole = HeldFile(file, path).whole()
-        return whole if file.fileno() < _descriptor_budget() else self._spooled(whole)
+        return whole if file.fileno() < _descriptor_budget() else self._spool.add(whole)
 
-    def _spooled(self, data: Span) -> Span:
-        if self._spool is None:
-            file = tempfile.TemporaryFile()  # noqa: SIM115 (HeldFile closes it)
-            self._spool = file, HeldFile(file, "a temporary copy of external data")
-        writer, held = self._spool
-        offset = writer.seek(0, os.SEEK_END)
-        data.write_to(writer)
-        writer.flush()
-        held.stamp()
-        return Span(held, offset, data.size)
+    @cached_property
+    def _spool(self) -> Spool:
+        return Spool()
 
 
 def _check_location(location: str | bytes, subject: str) -> None:

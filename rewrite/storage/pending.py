@@ -5,9 +5,15 @@ from __future__ import annotations
 import contextlib
 import os
 import stat
+import time
 from collections.abc import Collection
 from pathlib import Path
 from typing import IO, Self
+
+from onnx_rewrite.storage.spans import let_go
+
+#: The seconds between tries to replace a file. A virus scanner holds a new one open for a moment.
+_PAUSES = (0, 0.05, 0.2, 0.5)
 
 
 class PendingFile:
@@ -50,7 +56,22 @@ class PendingFile:
             finally:
                 os.close(folder)
         self.file.close()
-        os.replace(self._temporary, path)
+        _replace(self._temporary, path)
+
+
+def _replace(source: Path, path: Path) -> None:
+    """Windows replaces no file that is open, and the output may be an input whose weights are still needed."""
+    for pause in _PAUSES:
+        try:
+            return os.replace(source, path)
+        except PermissionError:
+            with contextlib.suppress(FileNotFoundError):
+                let_go(path)
+            time.sleep(pause)
+    try:
+        os.replace(source, path)
+    except PermissionError as error:
+        raise PermissionError(error.errno, f"{error.strerror}; another program may have it open") from None
 
 
 def _nameless(folder: Path, mode: int) -> int | None:

@@ -1,4 +1,4 @@
-"""From a file or a ModelProto to a checked model, whose large tensors are stubs where it came from a file."""
+"""From a file, bytes or a ModelProto to a checked model. Of the first two, the large tensors become stubs."""
 
 from __future__ import annotations
 
@@ -39,22 +39,28 @@ def check_proto(model: ModelProto) -> None:
 def read_file(path: Path) -> tuple[ModelProto, Weights]:
     try:
         content, model_file = _opened(path)
-        head = content.part(0, 4096).read()
-        if head.startswith(formats.LFS_POINTER):
-            raise LfsPointer("it is a Git LFS pointer; fetch the model with `git lfs pull`")
-        try:
-            model, tensors, weights = _parsed(content, formats.text_form(path) if formats.is_text(head) else None)
-            _check_header(model)
-        except ModelError:
-            if kind := formats.other_kind(head):
-                raise ModelError(f"it is not an ONNX model: it is {kind}") from None
-            if formats.is_text(head) and not formats.text_form(path):
-                raise ModelError("it is text; a model as text must be named .onnxtxt, .textproto or .json") from None
-            raise
-        _check_data(tensors, weights, data := DataFiles(path.parent))
+        model, weights = read_content(content, formats.text_form(path), data := DataFiles(path.parent))
         weights.origin = Origin(model_file, data.files)
     except ModelError as error:
         raise type(error)(f"cannot load {printable(path)}: {error}") from None
+    return model, weights
+
+
+def read_content(content: Span, form: str | None = None, data: DataFiles | None = None) -> tuple[ModelProto, Weights]:
+    """`form` is the text form that it may be in, and `data` finds its external data, if it has a folder."""
+    head = content.part(0, 4096).read()
+    if head.startswith(formats.LFS_POINTER):
+        raise LfsPointer("it is a Git LFS pointer; fetch the model with `git lfs pull`")
+    try:
+        model, tensors, weights = _parsed(content, form if formats.is_text(head) else None)
+        _check_header(model)
+    except ModelError:
+        if kind := formats.other_kind(head):
+            raise ModelError(f"it is not an ONNX model: it is {kind}") from None
+        if head and formats.is_text(head) and not form:
+            raise ModelError("it is text; a model as text must be named .onnxtxt, .textproto or .json") from None
+        raise
+    _check_data(tensors, weights, data)
     return model, weights
 
 
@@ -126,22 +132,15 @@ def _stubbed(tensors: Sequence[TensorProto], marks: wire.Marks) -> Weights | Non
     return weights if len(weights.stubs) == len(marks.spans) else None
 
 
-def _check_data(tensors: Sequence[TensorProto], weights: Weights, files: DataFiles) -> None:
+def _check_data(tensors: Sequence[TensorProto], weights: Weights, files: DataFiles | None) -> None:
     """Check every tensor's size, and tie those with external data to it."""
     for tensor in tensors:
         if not is_external(tensor):
             check_size(tensor)
         elif weight := weights.find(tensor):
             check_size(tensor, weight.span.size)
-        else:
-            weights.extents.append(extent := files.extent(tensor))
-            span = extent.span
-            weights.external_names.add(tensor.name)
-            del tensor.external_data[:]
-            if span.size >= LARGE:
-                weights.stub(tensor, StubData(span, external=True))
-            else:
-                tensor.raw_data, tensor.data_location = span.read(), TensorProto.DEFAULT
+        elif files is not None:
+            weights.attach(tensor, files)
 
 
 def _check_header(model: ModelProto) -> None:

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import os
+import tempfile
 import threading
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import IO
 
-from onnx_rewrite.support.errors import ModelError
+from onnx_rewrite.support.errors import ModelError, UsageError
 from onnx_rewrite.support.text import printable
 
 CHUNK = 4 << 20
+_held: weakref.WeakSet[HeldFile] = weakref.WeakSet()
 
 
 class HeldFile:
@@ -22,11 +25,8 @@ class HeldFile:
     def __init__(self, file: IO[bytes], name: object) -> None:
         weakref.finalize(self, file.close)
         self._file, self._name, self._lock = file, printable(name), threading.Lock()
-        self.stamp()
-
-    def stamp(self) -> None:
-        """Take the present contents as the ones to serve."""
         self._version = self._current_version()
+        _held.add(self)
 
     def whole(self) -> Span:
         return Span(self, 0, self._version[0])
@@ -53,6 +53,20 @@ class HeldFile:
         self._check()
         return sent
 
+    def let_go(self, path: Path) -> None:
+        """If this is the file at the path, close it, and serve its bytes from a temporary copy."""
+        if not os.path.samestat(os.fstat(self._file.fileno()), path.stat()):
+            return
+        copy = Spool()
+        try:
+            copy.add(self.whole())
+        except ModelError:  # it was overwritten, and reading an empty copy goes on saying so
+            copy = Spool()
+        with self._lock:
+            self._file.close()
+            self._file, self._copy = copy._file, copy
+            self._version = self._current_version()
+
     def _current_version(self) -> tuple[int, int]:
         status = os.fstat(self._file.fileno())
         return status.st_size, status.st_mtime_ns
@@ -63,6 +77,33 @@ class HeldFile:
 
     def __deepcopy__(self, memo: object) -> HeldFile:
         return self
+
+
+class Spool(HeldFile):
+    """A temporary file that keeps weights out of memory."""
+
+    def __init__(self) -> None:
+        super().__init__(tempfile.TemporaryFile(), "a temporary copy of weights")  # noqa: SIM115 (HeldFile closes it)
+
+    def add(self, data: Span) -> Span:
+        try:
+            with self._lock:
+                offset = self._file.seek(0, os.SEEK_END)
+                data.write_to(self._file)
+                self._file.flush()
+        except OSError as error:
+            folder = printable(tempfile.gettempdir())
+            raise UsageError(f"cannot write {self._name} in {folder}: {error.strerror}") from None
+        return Span(self, offset, data.size)
+
+    def _current_version(self) -> tuple[int, int]:
+        return 0, 0  # it only grows, and nobody else writes to it
+
+
+def let_go(path: Path) -> None:
+    """Close the file at the path wherever a loaded model holds it open. Its spans stay readable."""
+    for file in list(_held):
+        file.let_go(path)
 
 
 @dataclass(frozen=True, slots=True)

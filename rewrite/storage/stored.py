@@ -10,7 +10,7 @@ import copy
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,14 +29,17 @@ from onnx_rewrite.support.errors import ModelError
 RUN_FROM_MEMORY = 64 << 20  # bytes of weights on disk; a runtime maps more than that from a file
 
 
-def load(model: ModelProto | str | os.PathLike[str]) -> Stored:
-    """A private copy of a model, or of the file at a path. Raises ModelError on anything unusable."""
+def load(model: ModelProto | bytes | str | os.PathLike[str]) -> Stored:
+    """A private copy of a model, of its bytes, or of the file at a path. Raises ModelError on anything unusable."""
     if isinstance(model, ModelProto):
         reading.check_proto(model)
         return Stored(copy.deepcopy(model))
-    if not isinstance(model, str | os.PathLike):
-        raise ModelError(f"expected an onnx.ModelProto or the path of a model, not {type(model).__name__}")
-    return Stored(*reading.read_file(Path(model)))
+    if not isinstance(model, bytes):
+        return Stored(*reading.read_file(Path(model)))
+    try:
+        return Stored(*reading.read_content(Span.of(model)))
+    except ModelError as error:
+        raise type(error)(f"cannot load a model from the given bytes: {error}") from None
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,12 @@ class Stored:
         """The same for a model that has been in a user's hands, and so is checked again."""
         reading.check_proto(proto)
         return self.with_proto(proto)
+
+    def as_edit_of(self, original: Stored) -> Stored:
+        """This model, loaded from an edited copy of `original`: it is saved like that, and spares that one's files."""
+        stubs = {location: replace(data, external=True) for location, data in self._weights.stubs.items()}
+        origin = Origin(original.origin.model, original.origin.data | self.origin.data)
+        return Stored(self.proto, replace(original._weights, stubs=stubs, origin=origin))
 
     @property
     def origin(self) -> Origin:
@@ -139,9 +148,7 @@ class Stored:
         layout.move_large_out()
         with contextlib.ExitStack() as stack:
             with writing.writing_to(Path(tempfile.gettempdir(), "a temporary copy of the model")):
-                folder = stack.enter_context(
-                    tempfile.TemporaryDirectory(prefix="onnx-rewrite-", ignore_cleanup_errors=True)
-                )
+                folder = stack.enter_context(writing.temporary_folder())
                 with Path(folder, "data").open("wb") as data, Path(folder, "model.onnx").open("wb") as model:
                     layout.write_data(data)
                     writing.write(layout.pieces("data"), model)

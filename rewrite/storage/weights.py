@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from onnx import TensorProto
 
 from onnx_rewrite.storage import wire
 from onnx_rewrite.storage.errors import DataNotLoaded
-from onnx_rewrite.storage.external import Extent
+from onnx_rewrite.storage.external import DataFiles, Extent
 from onnx_rewrite.storage.origin import Origin
-from onnx_rewrite.storage.spans import Span
-from onnx_rewrite.storage.tensors import check_size, described, is_external
+from onnx_rewrite.storage.spans import Span, Spool
+from onnx_rewrite.storage.tensors import LARGE, byte_size, check_size, described, is_external
 from onnx_rewrite.support.errors import ModelError
 from onnx_rewrite.support.text import printable
 
@@ -57,6 +58,27 @@ class Weights:
         tensor.ClearField(weight.field)
         tensor.data_location = TensorProto.EXTERNAL
         tensor.external_data.add(key="location", value=location)
+
+    def attach(self, tensor: TensorProto, files: DataFiles) -> None:
+        """Tie a tensor to the external data that it names: as a stub, unless it is small."""
+        self.extents.append(extent := files.extent(tensor))
+        self.external_names.add(tensor.name)
+        del tensor.external_data[:]
+        if extent.size >= LARGE:
+            self.stub(tensor, StubData(extent.span, external=True))
+        else:
+            tensor.raw_data, tensor.data_location = extent.span.read(), TensorProto.DEFAULT
+
+    def spooled(self, tensor: TensorProto) -> TensorProto:
+        """The tensor, which becomes a stub if it is large: its bytes go to a temporary file."""
+        if tensor.HasField("raw_data") and byte_size(tensor) >= LARGE:
+            span = self._spool.add(Span.of(tensor.raw_data))
+            self.stub(tensor, StubData(span, states_location=tensor.HasField("data_location")))
+        return tensor
+
+    @cached_property
+    def _spool(self) -> Spool:
+        return Spool()
 
     def find(self, tensor: TensorProto) -> StubData | None:
         return self.stubs.get(_location(tensor))

@@ -5,11 +5,14 @@ An existing data file is never changed or deleted, since any other model may rea
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import itertools
 import os
 import re
+import shutil
 import sys
+import tempfile
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -24,6 +27,8 @@ from onnx_rewrite.support.errors import UsageError
 from onnx_rewrite.support.text import printable
 
 _LOCK_SECONDS = 30
+#: Temporary folders that are no longer needed, but could not be removed yet.
+_spent: set[str] = set()
 
 
 @contextlib.contextmanager
@@ -41,6 +46,25 @@ def writing_to(path: Path) -> Iterator[None]:
         raise
     except (OSError, ValueError) as error:
         raise UsageError(f"cannot write {printable(path)}: {getattr(error, 'strerror', None) or error}") from None
+
+
+@contextlib.contextmanager
+def temporary_folder() -> Iterator[str]:
+    """Windows deletes no file that a runtime still has mapped, so each later call, and the exit, try again."""
+    folder = tempfile.mkdtemp(prefix="onnx-rewrite-")
+    try:
+        yield folder
+    finally:
+        _spent.add(folder)
+        _remove_spent()
+
+
+@atexit.register
+def _remove_spent() -> None:
+    for folder in list(_spent):
+        shutil.rmtree(folder, ignore_errors=True)
+        if not os.path.exists(folder):
+            _spent.discard(folder)
 
 
 def write(pieces: Iterable[Span], file: IO[bytes]) -> None:

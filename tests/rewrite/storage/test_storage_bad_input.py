@@ -41,7 +41,7 @@ def test_what_is_not_a_model_is_named(name, content, cause, tmp_path):
 
 
 def test_what_is_not_a_file(tmp_path):
-    for source, cause in ((tmp_path, "is a folder"), (tmp_path / "gone", "No such file"), (b"\x08", "not bytes")):
+    for source, cause in ((tmp_path, "is a folder"), (tmp_path / "gone", "No such file"), (b"\x08", "given bytes")):
         with pytest.raises(ModelError, match=cause):
             load(source)
 

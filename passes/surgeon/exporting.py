@@ -21,7 +21,7 @@ from onnx_graphsurgeon.ir.tensor import LazyValues
 from onnx_rewrite.ir import walk
 from onnx_rewrite.ir.extract import Weight
 from onnx_rewrite.ir.model import SEPARATE_INITIALIZERS, ir_version_of
-from onnx_rewrite.passes.lower.surgeon.importing import full_name, source_of
+from onnx_rewrite.passes.surgeon.importing import full_name, source_of
 from onnx_rewrite.support.errors import ModelError
 from onnx_rewrite.support.text import printable
 
