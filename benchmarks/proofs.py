@@ -32,7 +32,7 @@ FAMILIES = {
 
 def family_of(rule: Rule) -> str:
     """A rewrite goes by the op at the root of its pattern."""
-    op = rule.pattern.root_call.op if isinstance(rule, Rewrite) else rule.ops[0]  # type: ignore[attr-defined]
+    op = rule.pattern.root_ops[0] if isinstance(rule, Rewrite) else rule.ops[0]  # type: ignore[attr-defined]
     return next((family for family, ops in FAMILIES.items() if op.rpartition("::")[2] in ops.split()), "other")
 
 

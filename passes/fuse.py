@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from onnx_rewrite.patterns.optimization import absorption, fusions
-from onnx_rewrite.planning.rewriting import Fusing
+from onnx_rewrite.planning.covering import Fusing
 from onnx_rewrite.planning.sweep import RewriteContext
 from onnx_rewrite.terms.loading import rewrites_in
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from onnx_rewrite.passes.split import split
     from onnx_rewrite.passes.verify import verify
     from onnx_rewrite.targets import Target
-    from onnx_rewrite.terms.builder import op
+    from onnx_rewrite.terms.builder import one_of, op
     from onnx_rewrite.terms.precision import widened
     from onnx_rewrite.terms.rule import Domain, Rule, decomposes, refuses, rewrites
     from onnx_rewrite.terms.signals import require
@@ -39,6 +39,7 @@ _HOMES = {
     "decomposes": "terms.rule",
     "lint": "passes.lint",
     "lower": "passes.lower",
+    "one_of": "terms.builder",
     "op": "terms.builder",
     "probe": "passes.probe",
     "refuses": "terms.rule",
@@ -67,6 +68,7 @@ __all__ = [
     "decomposes",
     "lint",
     "lower",
+    "one_of",
     "op",
     "probe",
     "refuses",

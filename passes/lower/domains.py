@@ -7,7 +7,6 @@ from typing import Any
 
 from onnx_rewrite.backends import Feeds
 from onnx_rewrite.planning.sweep import Edit
-from onnx_rewrite.terms.matching import Matcher
 from onnx_rewrite.terms.rule import OP_TYPE, Rewrite, Rule
 from onnx_rewrite.terms.term import Term
 
@@ -26,12 +25,15 @@ def domain_of(edit: Edit, inputs: Collection[str]) -> tuple[str, Callable[[Feeds
     if (arguments := _arguments(rule, edit)) is None:
         return text, None
     positional, keywords = arguments
-    terms = [item for item in (*positional, *keywords.values()) if isinstance(item, Term)]
+    repeats = (item for items in keywords.values() if isinstance(items, tuple) for item in items)
+    terms = [item for item in (*positional, *keywords.values(), *repeats) if isinstance(item, Term)]
     if not all(term.constant or term.name in inputs for term in terms):
         return text, None
 
     def test(feeds: Feeds) -> bool:
         def value(item: Any) -> Any:
+            if isinstance(item, tuple):
+                return tuple(map(value, item))
             return item if not isinstance(item, Term) else item.value if item.constant else feeds[item.name or ""]
 
         given = defaults_of(rule) | {name: value(item) for name, item in keywords.items()}
@@ -42,11 +44,10 @@ def domain_of(edit: Edit, inputs: Collection[str]) -> tuple[str, Callable[[Feeds
 
 def _arguments(rule: Rule, edit: Edit) -> tuple[list[Any], dict[str, Any]] | None:
     """The terms and attributes that the edit's outermost rule was given, if they can be found again."""
+    if isinstance(rule, Rewrite):
+        return None if edit.bound is None else ([], dict(edit.bound))
     node, scope = edit.before[-1], edit.place.scope
     root = scope.read(node, scope.inputs_of(node))[0]
-    if isinstance(rule, Rewrite):
-        match = next(Matcher().matches(rule.pattern, root), None)
-        return None if match is None else ([], dict(match.bound))
     if root.call is None or root.call.op != node.op:
         return None
     op_type = {OP_TYPE: node.op} if OP_TYPE in rule.signature.parameters else {}

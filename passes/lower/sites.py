@@ -34,7 +34,7 @@ def sites_of(plan: Plan, original: onnx.ModelProto) -> Iterator[Site]:
         node = edit.before[-1]
         if edit.form is not None and node.op != CONSTANT and _outputs(edit):
             yield _site(edit, makers, tappable, original, plan.opset)
-        kept = set(node.outputs) - makers.keys()
+        kept = {name for root in edit.replaced for name in root.outputs} - makers.keys()
         makers.update((name, edit) for new in edit.after for name in new.outputs if name and name not in kept)
 
 
@@ -45,12 +45,13 @@ def _site(edit: Edit, makers: dict[str, Edit], tappable: set[str], original: onn
         before, terms = _with_context(edit, {})
         old_opset = _common_opset(before)
     aliased = [term.name for term in edit.others.values() if term.name]
-    after = _upstream([*before[:-1], *edit.after], [*_outputs(edit), *aliased])
+    staying = [each for each in before if each not in edit.replaced]
+    after = _upstream([*staying, *edit.after], [*_outputs(edit), *aliased])
     inputs = {name: terms[name] for name in (*_free(before), *_free(after, aliased))}
     computed = {name: term for name, term in inputs.items() if not term.constant}
     is_tappable = not edit.place.path and tappable.issuperset(computed)
     # Made-up inputs would contradict the sizes or the sequence that the route relied on, or an earlier value it reads.
-    operands = set(_free(_upstream(before, node.outputs)))
+    operands = set(_free(_upstream(before, [name for root in edit.replaced for name in root.outputs])))
     is_independent = computed.keys() <= operands and all(
         t.sizes is None and not t.type.containers for t in computed.values()
     )
@@ -113,7 +114,7 @@ def _common_opset(nodes: Sequence[Node]) -> int | None:
 
 def _outputs(edit: Edit) -> list[str]:
     made = {*edit.others, *(name for node in edit.after for name in node.outputs)}
-    return [name for name in edit.before[-1].outputs if name and name in made]
+    return [name for root in edit.replaced for name in root.outputs if name and name in made]
 
 
 def _upstream(nodes: Sequence[Node], names: Sequence[str]) -> list[Node]:

@@ -33,7 +33,7 @@ def _op_types(rule: Rule) -> list[str]:
 def subject_of(rule: Rule, most: int = 3) -> str:
     """Its ops, or those of its pattern."""
     if isinstance(rule, Rewrite):
-        return f"pattern of {listed(list(dict.fromkeys(call.op for call in rule.pattern.calls)), most)}"
+        return f"pattern of {listed(list(dict.fromkeys(rule.pattern.ops)), most)}"
     assert isinstance(rule, Decomposition)
     return listed(rule.ops, most)
 
@@ -123,7 +123,7 @@ def reference() -> str:
     routes = {op: [r for r in found if not r.refusal and r not in broad] for op, found in sorted(by_op.items())}
     standard = [row for op in routes if op in standard_ops() for row in _rows(op, routes[op])]
     foreign = [row for op in routes if op not in standard_ops() for row in _rows(op, routes[op])]
-    patterns = [row for rule in rules if isinstance(rule, Rewrite) for row in _rows(rule.pattern.root_call.op, [rule])]
+    patterns = [row for rule in rules if isinstance(rule, Rewrite) for row in _rows(rule.pattern.root_ops[0], [rule])]
     core = load_target("core")
     stuck = [op for op in sorted(standard_ops()) if not _is_deprecated(op) and not core.lists(op, PINNED_OPSET)]
     gaps = [

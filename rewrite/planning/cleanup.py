@@ -10,7 +10,7 @@ from onnx_rewrite.ir import traits
 from onnx_rewrite.ir.graph import Graph, Node
 from onnx_rewrite.ir.schemas import is_repeatable
 from onnx_rewrite.planning.emission import SHARED_ELEMENTS
-from onnx_rewrite.planning.rewriting import Rewriting, until_stable
+from onnx_rewrite.planning.rewriting import Firing, Rewriting, until_stable
 from onnx_rewrite.planning.route import Route, cover
 from onnx_rewrite.planning.search import Planner
 from onnx_rewrite.planning.sweep import Edit, GraphContext, RewriteContext
@@ -64,20 +64,19 @@ class _CancellingBridges(Rewriting):
         super().__init__(context, rules)
         self._without_bridges = without_bridges
 
-    def fires(self, rule: Rewrite, node: Node, terms: Sequence[Term], root: Term, place: GraphContext) -> bool:
+    def fires(self, rule: Rewrite, node: Node, root: Term, place: GraphContext) -> bool:
         source = root.call.inputs[0] if root.call and root.call.inputs else None
         is_needed = source is not None and self.planner.legality.needs_stand_in(source.type)
-        return is_needed and super().fires(rule, node, terms, root, place)
+        return is_needed and super().fires(rule, node, root, place)
 
-    def route(self, root: Term, result: Term, covered: Sequence[Node]) -> Route:
-        assert root.call is not None
-        route, needs_stand_in = cover([result], self._route_for), self.planner.legality.needs_stand_in
+    def route(self, firing: Firing) -> Route:
+        route, needs_stand_in = cover(firing.results, self._route_for), self.planner.legality.needs_stand_in
         made = sum(needs_stand_in(type_) for form in route.forms for type_ in form.outputs)
-        require(made <= needs_stand_in(result.type), "it would need new bridges")
-        readers = [form for form in route.forms if any(term is root.call.inputs[0] for term in form.inputs)]
-        if root.call.op not in traits.SHAPE_READERS:
+        require(made <= needs_stand_in(firing.results[0].type), "it would need new bridges")
+        readers = [form for form in route.forms if any(term is firing.root_call.inputs[0] for term in form.inputs)]
+        if firing.root_call.op not in traits.SHAPE_READERS:
             readers = [form for form in readers if form.op not in traits.SHAPE_READERS]
-        is_simpler = len(route.forms) == 1 and _run_time(route.needs) < _run_time(root.call.inputs)
+        is_simpler = len(route.forms) == 1 and _run_time(route.needs) < _run_time(firing.root_call.inputs)
         require(not readers or is_simpler, "it would read the same value again")
         return route
 
@@ -95,8 +94,8 @@ class _AtNewNodes(Rewriting):
 
     status = "cleaning up"
 
-    def fires(self, rule: Rewrite, node: Node, terms: Sequence[Term], root: Term, place: GraphContext) -> bool:
-        return self.context.is_new(node, place.graph) and super().fires(rule, node, terms, root, place)
+    def fires(self, rule: Rewrite, node: Node, root: Term, place: GraphContext) -> bool:
+        return self.context.is_new(node, place.graph) and super().fires(rule, node, root, place)
 
 
 class _CancellingPairs(_AtNewNodes):
@@ -115,10 +114,9 @@ class _CancellingPairs(_AtNewNodes):
         is_new = self.context.is_new(node, place.graph)
         super().bind(node, terms if is_new else [standing_for(term) for term in terms], place)
 
-    def route(self, root: Term, result: Term, covered: Sequence[Node]) -> Route:
-        assert root.call is not None
-        route = super().route(root, result, covered)
-        is_shorter = not route.forms or not any(term is root.call.inputs[0] for term in route.needs)
+    def route(self, firing: Firing) -> Route:
+        route = super().route(firing)
+        is_shorter = not route.forms or not any(term is firing.root_call.inputs[0] for term in route.needs)
         require(len(route.forms) <= 1 and is_shorter, "it is no shorter")
         require(not route.cost.doubts and not route.cost.missing_kernels, "it is less sure to run")
         return route

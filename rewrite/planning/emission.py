@@ -40,6 +40,11 @@ class Constants:
             self.add(term, name)
         return self._shared[key]
 
+    def start_over(self) -> None:
+        """For an edit at an earlier place than the last one, where the Constant nodes so far are out of reach."""
+        if self.model.lists_weights_as_inputs:
+            self._shared.clear()
+
     def can_add(self, term: Term, name: str) -> bool:
         """False for a body's output where neither a node nor, in this IR version, an initializer can hold it."""
         graph = self.scope.graph

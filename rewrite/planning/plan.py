@@ -16,6 +16,7 @@ from onnx_rewrite.ir.traits import BRIDGES
 from onnx_rewrite.ir.types import DType
 from onnx_rewrite.planning.blockers import Blocker
 from onnx_rewrite.planning.cleanup import CleanupRules, cancel_bridges, clean_up
+from onnx_rewrite.planning.covering import AvoidingOverflow, Covering
 from onnx_rewrite.planning.ends import CheckedEnds, ConvertedEnd, check_ends, scalar_blockers
 from onnx_rewrite.planning.legality import Legality
 from onnx_rewrite.planning.lowering import Stuck, lower_nodes
@@ -23,7 +24,7 @@ from onnx_rewrite.planning.naming import Renaming, plain_renaming, rename, renam
 from onnx_rewrite.planning.pinning import Shapes, declare_sizes, reader_of
 from onnx_rewrite.planning.placement import mend_places
 from onnx_rewrite.planning.quantizers import keep_quantized
-from onnx_rewrite.planning.rewriting import AvoidingOverflow, Covering, Rewriting, until_stable
+from onnx_rewrite.planning.rewriting import LoweringResults, until_stable
 from onnx_rewrite.planning.search import Planner
 from onnx_rewrite.planning.sharing import unshare_constants
 from onnx_rewrite.planning.sweep import Edit, RewriteContext, Sweep
@@ -280,7 +281,7 @@ def _improve(context: RewriteContext, request: Request) -> None:
 
     def one_round() -> bool:
         count = len(context.edits)
-        Rewriting(context, own).run_if_possible()
+        LoweringResults(context, own).run_if_possible()
         for optional in request.passes:
             optional(context)
         # One sweep has seen past the nodes that it only bypassed. Rules of another sweep have not.

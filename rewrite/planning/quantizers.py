@@ -69,13 +69,13 @@ class _AtRefusals(Rewriting):
         super().__init__(context, [*rules.codes, *rules.quantized_weights])
         self._for_codes, self._refused = rules.codes, refused
 
-    def fires(self, rule: Rewrite, node: Node, terms: Sequence[Term], root: Term, place: GraphContext) -> bool:
+    def fires(self, rule: Rewrite, node: Node, root: Term, place: GraphContext) -> bool:
         names = {node.outputs[0]}
         if rule in self._for_codes:
             on_codes = calls_behind([root], lambda term: term is not root and not _is_integer_tensor(term))
             names.update(term.name for call in on_codes for term in call.outputs if term.name)
         is_needed = names & self._refused.made or (rule not in self._for_codes and names & self._refused.read)
-        return bool(is_needed) and super().fires(rule, node, terms, root, place)
+        return bool(is_needed) and super().fires(rule, node, root, place)
 
 
 def _is_integer_tensor(term: Term) -> bool:

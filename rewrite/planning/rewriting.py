@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 import warnings
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
-from onnx_rewrite.ir.facts import limits_of
-from onnx_rewrite.ir.graph import Graph, Node
+from onnx_rewrite.ir.graph import Node
 from onnx_rewrite.ir.traits import NONDETERMINISTIC
+from onnx_rewrite.planning.backward import BackwardPass
 from onnx_rewrite.planning.route import NoRoute, Route, cover
 from onnx_rewrite.planning.sweep import GraphContext, RewriteContext, Sweep
 from onnx_rewrite.support.errors import RuleError
@@ -34,8 +35,29 @@ class NotConverged(RuntimeWarning):
     """A bug in this package, which its tests turn into an error."""
 
 
+class Firing(NamedTuple):
+    """A match, and what its rule makes of it."""
+
+    rule: Rewrite
+    roots: Sequence[Term]
+    results: Sequence[Term]
+    #: The nodes of the match in their order, and those of them that give the roots.
+    covered: Sequence[Node]
+    replaced: Sequence[Node]
+
+    @property
+    def root_call(self) -> Call:
+        call = self.roots[-1].call
+        assert call is not None
+        return call
+
+
 class Rewriting(Sweep):
-    """Fires each rule where the target takes its result as it is."""
+    """Fires each rule where the target takes its result as it is.
+
+    A rule is tried as its root is visited. One that must know the nodes after that is tried once the graph has been
+    read, from the last node to the first.
+    """
 
     status = "matching patterns"
 
@@ -45,10 +67,13 @@ class Rewriting(Sweep):
         self.index: dict[str, list[Rewrite]] = {}
         for rule in rules:
             if self.is_possible(rule) and not (rule.error and self.planner.exact):
-                for op in spellings(rule.pattern.root_call.op):
+                for op in frozenset().union(*map(spellings, rule.pattern.root_ops)):
                     self.index.setdefault(op, []).append(rule)
+        last = (rule for rules in self.index.values() for rule in rules if rule.pattern.is_matched_last)
+        self._last_ops = {spelling for rule in last for op in rule.pattern.ops for spelling in spellings(op)}
         self._narrowed: dict[tuple[str, frozenset[str], bool], list[Rewrite]] = {}
         self._nodes: dict[Call, Node] = {}
+        self._pass: BackwardPass | None = None
 
     def run_if_possible(self) -> bool:
         """Sweep, unless the model lacks the ops that the patterns need. Returns whether a rule fired."""
@@ -70,10 +95,22 @@ class Rewriting(Sweep):
         if call.op in self.index and (rules := self.rules_at(call)):
             read = [term for term, is_read in zip(terms, place.scope.wanted(node)) if is_read]
             for rule in rules if len(read) == 1 else ():
-                if self.fires(rule, node, terms, read[0], place):
+                if self.fires(rule, node, read[0], place):
                     self.after_firing(node, place)
                     return None
         return node
+
+    def leave(self, place: GraphContext, start: int) -> None:
+        if not self._last_ops:
+            return
+        results = self.callers[-1].outputs if self.callers else ()
+        self._pass = backward = BackwardPass(place, start, results, self._nodes, self._last_ops)
+        for node, roots in backward:
+            self.at(node, place)
+            tries = ((rule, root) for root in roots for rule in self.index.get(root.call.op if root.call else "", ()))
+            if any(rule.pattern.is_matched_last and self.fires(rule, node, root, place) for rule, root in tries):
+                backward.splice(self.context.edits[-1])
+        self._pass = None
 
     def after_firing(self, node: Node, place: GraphContext) -> None:
         """New nodes are matched in the next round, once they have been read as the graph's own."""
@@ -86,150 +123,95 @@ class Rewriting(Sweep):
         feeding = frozenset([term.call.op for term in root.inputs if term is not None and term.call is not None])
         is_binary = sum(term is not None and not term.constant for term in root.inputs) > 1
         if (rules := self._narrowed.get(key := (root.op, feeding, is_binary))) is None:
-            rules = [rule for rule in self.index[root.op] if all(need & feeding for need in rule.pattern.root_needs)]
+            rules = [rule for rule in self.index[root.op] if not rule.pattern.is_matched_last]
+            rules = [rule for rule in rules if all(need & feeding for need in rule.pattern.root_needs)]
             rules = self._narrowed[key] = [rule for rule in rules if not (is_binary and rule.pattern.is_unary)]
         return rules
 
-    def fires(self, rule: Rewrite, node: Node, terms: Sequence[Term], root: Term, place: GraphContext) -> bool:
+    def fires(self, rule: Rewrite, node: Node, root: Term, place: GraphContext) -> bool:
         for match in self._matches(rule, root):
             try:
-                covered = self.covered(match, place)
-                result = self._result(rule, root, match, application := self.planner.application())
-                route = self.route(root, result, covered)
-                route.rules = {rule: frozenset(application.basis)} | route.rules
-                self.replace(covered, [result] * len(terms), route, place)
+                self._fire(rule, match, node, place)
             except (NotApplicable, NoRoute) as reason:
                 self._note_miss(str(reason))
             else:
                 return True
         return False
 
+    def _fire(self, rule: Rewrite, match: Match, node: Node, place: GraphContext) -> None:
+        replaced = self._pass.nodes_of(match) if self._pass else [node]
+        covered = self.covered(match, replaced, place)
+        require(not rule.at or any(rule.is_for(each.label) for each in covered), "it is for nodes of other names")
+        results = self._results(rule, match, application := self.planner.application())
+        route = self.route(Firing(rule, match.roots, results, covered, replaced))
+        route.rules = {rule: frozenset(application.basis)} | route.rules
+        if self._pass:
+            self._pass.make_room(replaced, route)
+        by_name = {root.name: result for root, result in zip(match.roots, results)}
+        terms = [by_name.get(name, results[0]) for each in replaced for name in each.outputs]
+        self.replace(covered, terms, route, place, other_roots=replaced[:-1])
+        if rule.domain:
+            self.context.edits[-1] = self.context.edits[-1]._replace(bound=match.bound)
+
     def _note_miss(self, reason: str) -> None:
         if self.matcher.explains and (self.matcher.nearest is None or self.matcher.nearest.covered < _MATCHED):
             self.matcher.nearest = Miss(_MATCHED, f"the pattern matches, but the rule does not fire: {reason}")
 
     def _matches(self, rule: Rewrite, root: Term) -> Iterator[Match]:
-        try:
-            yield from itertools.islice(self.matcher.matches(rule.pattern, root), _MOST_MATCHES)
-        except NotApplicable:  # a constant that cannot be computed
-            return
+        matches = self.matcher.matches(rule.pattern, root, self._pass.readers if self._pass else None)
+        with suppress(NotApplicable):  # a constant that cannot be computed, or too many ways to read the root
+            yield from itertools.islice(matches, _MOST_MATCHES)
 
-    def _result(self, rule: Rewrite, root: Term, match: Match, application: Application) -> Term:
+    def _results(self, rule: Rewrite, match: Match, application: Application) -> list[Term]:
         try:
-            result = rule.apply(root, match.bound, application)
+            results = rule.apply(match.roots, match.bound, application)
         except RuleError as error:
             if rule.is_built_in and not self.planner.strict:
                 raise NotApplicable(str(error)) from None
             raise
-        require(not same_term(result, root), "its result is what is there already")
-        return result
+        require(not all(map(same_term, results, match.roots)), "its result is what is there already")
+        return results
 
-    def route(self, root: Term, result: Term, covered: Sequence[Node]) -> Route:
+    def route(self, firing: Firing) -> Route:
         try:
-            return cover([result], self.planner.legality.direct)
+            return cover(firing.results, self.planner.legality.direct)
         except NotApplicable as refusal:
             if isinstance(refusal, NeedsOpset):
                 self.context.later_opsets.add(refusal.opset)
-            raise NotApplicable(f"its result is refused: {refusal}") from None
+            raise NotApplicable(f"its result is refused: {refusal}") from refusal
 
-    def covered(self, match: Match, place: GraphContext) -> list[Node]:
+    def covered(self, match: Match, replaced: Sequence[Node], place: GraphContext) -> list[Node]:
         """The nodes of a match, in their order."""
         calls = sorted(set(match.calls), key=lambda call: call.serial)
         require(all(call.op not in NONDETERMINISTIC for call in calls[:-1]), "it would draw a random value twice")
-        return [self._nodes[call] for call in calls if call in self._nodes]
+        nodes = [self._nodes[call] for call in calls if call in self._nodes]
+        return [*(node for node in nodes if node is not replaced[-1]), replaced[-1]]
 
 
-class AvoidingOverflow(Rewriting):
-    """Fires where the facts do not show that the inner values of the match fit the target's floats."""
+class LoweringResults(Rewriting):
+    """For a user's rules: what the target refuses in a result is lowered, unless that only undoes the rule."""
 
-    status = "checking ranges"
+    def route(self, firing: Firing) -> Route:
+        try:
+            return super().route(firing)
+        except NotApplicable as refusal:
+            made = calls_behind(firing.results, lambda term: term.name is not None or term.constant)
+            is_fusion = len(made) == 1 < len(firing.covered) and not firing.rule.error
+            if is_fusion and isinstance(refusal.__cause__, NeedsOpset):
+                raise
+            try:
+                route = self.planner.route(firing.results)
+            except NoRoute:
+                raise refusal from None
+            if any(self._applies(firing.rule, term) for term in route.terms_behind(firing.results)):
+                raise NotApplicable(f"{refusal}, and would be lowered to the pattern again") from None
+            return route
 
-    def route(self, root: Term, result: Term, covered: Sequence[Node]) -> Route:
-        dtype = self.planner.target.compute_dtype
-        inner = (self.context.premises.of(node.outputs[0]) for node in covered[:-1])
-        may_overflow = dtype is not None and any(f is not None and f.magnitude > limits_of(dtype)[1] for f in inner)
-        require(may_overflow, "it is not needed")
-        return self.planner.route([result])
-
-
-class _CountingReaders(Rewriting):
-    """Knows which nodes of a match would die with its root."""
-
-    def __init__(self, context: RewriteContext, rules: Sequence[Rewrite]) -> None:
-        super().__init__(context, rules)
-        self._readers: dict[Graph, Counter[str]] = {}
-
-    def enter(self, graph: Graph, nodes: Sequence[Node]) -> None:
-        if graph not in self._readers:
-            self._readers[graph] = Counter(graph.pinned)
-        self._readers[graph].update(name for node in nodes for name in node.reads())
-
-    def dying(self, nodes: Sequence[Node], place: GraphContext) -> list[Node]:
-        readers, dying = self._readers[place.graph], [nodes[-1]]
-        for node in reversed(nodes[:-1]):
-            inside = [name for other in dying for name in other.reads()]
-            if all(name in place.scope.terms and readers[name] <= inside.count(name) for name in node.outputs if name):
-                dying.append(node)
-        return dying
-
-
-class Fusing(_CountingReaders):
-    """Fires only where the whole match dies, as a fusion that leaves its parts behind saves nothing."""
-
-    def covered(self, match: Match, place: GraphContext) -> list[Node]:
-        nodes = super().covered(match, place)
-        dying = self.dying(nodes, place)
-        shared = [node.label for node in nodes if node not in dying]
-        require(not shared, f"{listed(shared)} has another reader")
-        return nodes
-
-
-class Covering(_CountingReaders):
-    """Fires only where that helps: `unlowered` values have no route, and `conditional` ones no exact route.
-
-    A result that covers or no longer reads an unlowered value may take a route of its own. One that the target takes
-    as it is may also replace a conditional value, and any op that the target may lack, if it needs fewer nodes.
-    """
-
-    def __init__(
-        self, context: RewriteContext, rules: Sequence[Rewrite], unlowered: frozenset[str], conditional: frozenset[str]
-    ) -> None:
-        super().__init__(context, rules if unlowered or conditional else ())
-        self.unlowered, self.conditional = unlowered, conditional
-        #: The nodes that die with the match that is being tried.
-        self._dying: list[Node] = []
-
-    def covered(self, match: Match, place: GraphContext) -> list[Node]:
-        nodes = super().covered(match, place)
-        self._dying = self.dying(nodes, place)
-        return nodes
-
-    def after_firing(self, node: Node, place: GraphContext) -> None:
-        """There is no next round, so later matches see what the node computed. It needs no more help."""
-        self.unlowered, self.conditional = (names - set(node.outputs) for names in (self.unlowered, self.conditional))
-        self._nodes.popitem()
-
-    def route(self, root: Term, result: Term, covered: Sequence[Node]) -> Route:
-        if _makes(covered, self.unlowered) or not self.unlowered.isdisjoint(_bypassed(root, result)):
-            return self.planner.route([result])
-        route = super().route(root, result, covered)
-        target = self.planner.target
-        lacks_op = any(target.may_lack(node.op, node.opset) for node in self._dying)
-        is_shorter = lacks_op and len(route.forms) < len(self._dying)
-        require(is_shorter or _makes(self._dying, self.conditional), "it is not needed")
-        return route
-
-
-def _bypassed(root: Term, result: Term) -> set[str | None]:
-    """The names behind the root that the result does without, as far back as a rule has looked."""
-    made = calls_behind([result], lambda term: term.name is not None)
-    read = {result, *(term for call in made for term in call.inputs)}
-    skipped = calls_behind([root], lambda term: term in read or (term is not root and not term.reads))
-    return {term.name for call in skipped for term in call.outputs}
-
-
-def _makes(nodes: Sequence[Node], names: frozenset[str]) -> bool:
-    return any(name in names for node in nodes for name in node.outputs)
+    def _applies(self, rule: Rewrite, term: Term) -> bool:
+        with suppress(NotApplicable):
+            for match in Matcher().matches(rule.pattern, term):
+                return bool(self._results(rule, match, self.planner.application()))
+        return False
 
 
 def until_stable(context: RewriteContext, one_round: Callable[[], bool]) -> None:
@@ -250,25 +232,3 @@ def until_stable(context: RewriteContext, one_round: Callable[[], bool]) -> None
     warnings.warn(
         f"built-in rules did not converge: {listed([rule.name for rule in rules])}", NotConverged, stacklevel=2
     )
-
-
-class Explaining(Rewriting):
-    """Tries one rule everywhere, and keeps for each root why it did not fire."""
-
-    def __init__(self, context: RewriteContext, rule: Rewrite) -> None:
-        super().__init__(context, [rule])
-        self.misses: list[tuple[Node, Miss]] = []
-
-    def is_possible(self, rule: Rewrite) -> bool:
-        return True
-
-    def rules_at(self, root: Call) -> list[Rewrite]:
-        return self.index[root.op]
-
-    def fires(self, rule: Rewrite, node: Node, terms: Sequence[Term], root: Term, place: GraphContext) -> bool:
-        self.matcher = Matcher(explains=True)
-        root.label = node.outputs[root.index]
-        fired = super().fires(rule, node, terms, root, place)
-        if not fired and self.matcher.nearest is not None:
-            self.misses.append((node, self.matcher.nearest))
-        return fired

@@ -53,6 +53,25 @@ class Route:
             term = replacement
         return term
 
+    def terms_behind(self, results: Iterable[Term]) -> list[Term]:
+        """The outputs of the nodes that it makes, as one formula in which no call is refused."""
+        made: dict[Term, Term] = {}
+
+        def rebuilt(term: Term) -> Term:
+            term = self.resolved(term)
+            if (call := term.call) and term not in made and term.name is None and not is_literal(term):
+                inputs = [
+                    rebuilt(item) if item is not None and item.call in self.choices else item for item in call.inputs
+                ]
+                made.update(
+                    zip(call.outputs, Call(call.op, inputs, call.attributes, [t.type for t in call.outputs]).outputs)
+                )
+            return made.get(term, term)
+
+        for result in results:
+            rebuilt(result)
+        return list(made.values())
+
 
 @dataclass(frozen=True, eq=False)
 class Failure:

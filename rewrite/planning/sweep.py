@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import onnx
 
@@ -43,6 +43,14 @@ class Edit(NamedTuple):
     origin: str = ""
     #: Whether it only tidied up nodes that earlier edits made.
     is_cleanup: bool = False
+    #: The nodes of `before` that were replaced along with the last: the other roots of a pattern.
+    other_roots: Sequence[Node] = ()
+    #: Where a pattern's rule has a domain: the values of its variables.
+    bound: Mapping[str, Any] | None = None
+
+    @property
+    def replaced(self) -> list[Node]:
+        return [*self.other_roots, self.before[-1]]
 
     @property
     def is_conditional(self) -> bool:
@@ -89,7 +97,7 @@ class GraphContext:
     def __init__(self, context: RewriteContext, scope: Scope, path: tuple[str, ...]) -> None:
         self.scope, self.graph, self.path = scope, scope.graph, path
         self.constants = Constants(context.planner.legality, scope)
-        #: Values that are to take the name of the graph output that they became.
+        #: Values that are to take another name: that of the graph output that they became, or of their equal.
         self.renames: dict[str, str] = {}
 
 
@@ -113,6 +121,11 @@ class Sweep:
         name = next(filter(None, self._outermost.outputs), "") if self._outermost else ""
         return self.context.origins.get(name, name)
 
+    def at(self, node: Node, place: GraphContext) -> None:
+        """Say which node is being looked at."""
+        if not place.path and not self.callers:
+            self._outermost = node
+
     def run(self) -> Scope:
         """Sweep the model and remove what that made dead. Returns the terms of the main graph."""
         edits, scope = len(self.context.edits), self.context.reader.main_scope()
@@ -130,6 +143,9 @@ class Sweep:
     def enter(self, graph: Graph, nodes: Sequence[Node]) -> None:
         """Called before these nodes are visited: the graph's own, or those of a function that it calls."""
 
+    def leave(self, place: GraphContext, start: int) -> None:
+        """Called after they were visited. What became of them stands in the graph's nodes, from `start` on."""
+
     def bind(self, node: Node, terms: Sequence[Term], place: GraphContext) -> None:
         """Make the outputs of a node that stays known to its readers."""
         place.scope.bind(node.outputs, terms)
@@ -145,13 +161,18 @@ class Sweep:
         place: GraphContext,
         action: str = "",
         form: Hashable = None,
+        other_roots: Sequence[Node] = (),
     ) -> Edit:
-        """Put the route for `terms` where the last of `before` stood. Raises NoRoute, with nothing changed."""
+        """Put the route for `terms` where the last of `before` stood. Raises NoRoute, with nothing changed.
+
+        The terms are for the outputs of `other_roots`, and then for those of that node.
+        """
         node, scope = before[-1], place.scope
         if any(t is not None and t.name in self.model.shadowed and scope[t.name] is not t for t in route.needs):
             raise NoRoute(Failure(f"{node.op}, as it needs a value whose name a body hides"))
-        outputs = zip(node.outputs, terms, scope.wanted(node))
-        results = {name: route.resolved(term) for name, term, is_read in outputs if is_read}
+        outputs = [name for root in (*other_roots, node) for name in root.outputs]
+        wanted = [is_read for root in (*other_roots, node) for is_read in scope.wanted(root)]
+        results = {name: route.resolved(term) for name, term, is_read in zip(outputs, terms, wanted) if is_read}
         named: dict[Term, str] = {}
         for name, term in results.items():
             if term.name is None and not is_literal(term):
@@ -162,7 +183,7 @@ class Sweep:
         for name, term in results.items():
             if named.get(term) == name:
                 continue
-            if (
+            if name not in place.renames and (
                 place.constants.can_add(term, name)
                 if is_literal(term)
                 else self._can_alias(name, term.name, node, place)
@@ -179,14 +200,18 @@ class Sweep:
                 aliases[name] = term
                 if name in place.graph.pinned:
                     place.renames[term.name] = name
-        for name, term in zip(node.outputs, terms):
+                elif name in scope.terms:  # its readers have been visited
+                    place.renames[name] = term.name
+        for name, term in zip(outputs, terms):
             if name in results and name not in others:
                 scope.bind([name], [_completed(term, results[name])])
         scope.terms |= aliases
         self._has_aliases |= bool(aliases)
-        gone = (name for name in node.outputs if name not in results or name in aliases)
+        gone = (name for name in outputs if name not in results or name in aliases)
         place.graph.removed.update(name for name in gone if name not in place.graph.pinned)
-        edit = Edit(before, emission.nodes, others, route.rules, place, form or object(), action)
+        edit = Edit(
+            before, emission.nodes, others, route.rules, place, form or object(), action, other_roots=other_roots
+        )
         self.record(edit)
         return edit
 
@@ -214,7 +239,7 @@ class Sweep:
         if other is None or other in shadowed:
             return False
         if name not in graph.pinned:
-            return True
+            return name not in shadowed or name not in place.scope.terms
         is_the_users = node.op != IDENTITY and other not in self.model.made_names
         if is_the_users and self.planner.target.lists(IDENTITY, self.planner.opset):
             return False
@@ -225,18 +250,21 @@ class Sweep:
         graph = place.graph
         nodes, graph.nodes = graph.nodes, []
         self._visit(nodes, place)
-        if place.renames:
-            graph.rename(place.renames)
+        if renames := place.renames:
+            for name in renames:
+                while renames[name] in renames:
+                    renames[name] = renames[renames[name]]
+            graph.rename(renames)
 
     def _visit(self, nodes: Sequence[Node], place: GraphContext) -> None:
         scope, kept = place.scope, place.graph.nodes
+        start = len(kept)
         self.enter(place.graph, nodes)
         for node in nodes:
             self._visited += 1
             if not self._visited % _PROGRESS_EVERY:
                 self.context.progress(f"{self.status}: node {self._visited:,}")
-            if not place.path and not self.callers:
-                self._outermost = node
+            self.at(node, place)
             inputs = scope.inputs_of(node)
             if self._has_aliases and (names := ["" if t is None else t.name or "" for t in inputs]) != node.inputs:
                 node = node.rewired(names, node.outputs)
@@ -249,6 +277,7 @@ class Sweep:
                     self._visit_bodies(stays, terms[0], place)
                 kept.append(stays)
                 self.bind(node, terms, place)
+        self.leave(place, start)
 
     def _visit_bodies(self, node: Node, output: Term, place: GraphContext) -> None:
         traced = output.call.attributes if output.call else {}

@@ -17,7 +17,12 @@ from onnx_rewrite.rulecheck.trial import NoExample
 
 
 def assembled(
-    tape: Tape, nodes: Sequence[onnx.NodeProto], sources: Sequence[PatternValue], root: PatternValue, *, plain: bool
+    tape: Tape,
+    nodes: Sequence[onnx.NodeProto],
+    sources: Sequence[PatternValue],
+    roots: Sequence[PatternValue],
+    *,
+    plain: bool,
 ) -> Example:
     """With `plain`, the model's inputs are the pattern's own."""
     constants = tape.weighted({"parameters": 5, "all but first": 10, "some": 3, "none": 2, "all": 1})
@@ -29,8 +34,8 @@ def assembled(
         sources[:1] = flat, PatternValue(f"{first.name}_shape", np.array(first.array.shape, np.int64), literal=True)
         nodes.insert(0, helper.make_node("Reshape", [value.name for value in sources[:2]], [first.name]))
     if nodes[-1].op_type == "Identity":  # An output needs a node of its own, so the last Identity always stays.
-        nodes.append(helper.make_node("Identity", [root.name], ["output"]))
-        root = PatternValue("output", root.array)
+        nodes.append(helper.make_node("Identity", [roots[-1].name], ["output"]))
+        roots = [*roots[:-1], PatternValue("output", roots[-1].array)]
 
     model, feeds = _model(nodes), dict[str, Array]()
     for value in sources:
@@ -41,7 +46,7 @@ def assembled(
         else:
             feeds[value.name] = value.array
             model.graph.input.append(_declared(value, _dims(tape, value, "none" if value.parameter else symbolic)))
-    model.graph.output.append(_declared(root, [None] * root.array.ndim))
+    model.graph.output.extend(_declared(root, [None] * root.array.ndim) for root in roots)
     try:
         onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
     except onnx.shape_inference.InferenceError as error:

@@ -53,7 +53,8 @@ def sources_of(rule: Rule, effort: Effort) -> list[tuple[ExampleSource, Effort]]
     assert isinstance(rule, Rewrite | Decomposition)
     sources: Sequence[ExampleSource]
     if isinstance(rule, Rewrite):
-        sources = [PatternExamples(rule, Pattern(left)) for left in rule.examples or [rule.left]]
+        patterns = map(Pattern, rule.examples or [rule.left])
+        sources = [PatternExamples(rule, variant) for pattern in patterns for variant in pattern.variants()]
     else:
         sources = node_sources(rule)
     share = Effort(max(effort.examples // len(sources), effort.examples // 4), effort.work // len(sources))

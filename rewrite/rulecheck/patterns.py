@@ -69,7 +69,7 @@ class PatternExamples(ExampleSource):
                     bound[asked.variable] = value
                 elif REST in call.attributes and asked is None:
                     bound[name] = value
-        mask = holds(self._rule, [], bound)
+        mask = holds(self._rule, [], self._pattern.arguments(bound))
         return mask if all(call.op in ELEMENTWISE for call in calls) else mask.all()
 
 
@@ -110,9 +110,8 @@ class _PatternDraft(Tape):
             first = [anchor] if anchor and call is self._anchor else []
             if not any(self._add(call, draft) for drafts in (first, self._drafts(call)) for draft in drafts):
                 raise NoExample(f"no valid {call.op} was drawn for its operands")
-        root = self._values[self._pattern.root]
-        assert root is not None
-        return assembled(self._layout, self._nodes, self._sources, root, plain=self._has_domain)
+        roots = [value for root in self._pattern.roots if (value := self._values[root])]
+        return assembled(self._layout, self._nodes, self._sources, roots, plain=self._has_domain)
 
     def _drafts(self, call: Call) -> Iterator[Draft]:
         tape = self._tapes[call]

@@ -22,6 +22,8 @@ from onnx_rewrite.terms.term import Call, Term, constant, is_visible
 
 #: The key under which a pattern's `**rest` stands among an op's attributes.
 REST = "**"
+#: The op of a pattern whose inputs are alternatives.
+ONE_OF = "one_of"
 _Kind = onnx.AttributeProto
 _in_pattern: ContextVar[bool] = ContextVar("in_pattern", default=False)
 
@@ -56,6 +58,19 @@ def pattern_mode() -> Iterator[None]:
         _in_pattern.reset(token)
 
 
+def one_of(*alternatives: Any) -> Term:
+    """In a pattern: whichever of these matches, in this order. The variables of the others are None."""
+    if not _in_pattern.get():
+        raise InvalidRule("one_of is for patterns; in a formula, choose with `if` or op.Where")
+    if len(alternatives) < 2:
+        raise InvalidRule("one_of takes two alternatives or more")
+    return Call(ONE_OF, _in_pattern_terms(alternatives), {}, [UNKNOWN]).outputs[0]
+
+
+def _in_pattern_terms(operands: Sequence[Any]) -> list[Term | None]:
+    return [item if item is None or isinstance(item, Term) else constant(as_array(item)) for item in operands]
+
+
 def build(name: str, inputs: Sequence[Any], given: Attributes) -> Any:
     count, like = given.pop("outputs", None), given.pop("like", None)
     operands = list(inputs)
@@ -68,8 +83,10 @@ def build(name: str, inputs: Sequence[Any], given: Attributes) -> Any:
         _check_inputs(schema, operands)
         attributes = _attributes(schema, attributes)
     if _in_pattern.get():
-        terms = [item if item is None or isinstance(item, Term) else constant(as_array(item)) for item in operands]
-        call = Call(name, terms, attributes, [UNKNOWN] * (count or (schema.least_outputs if schema else 1)))
+        if computed := [key for key, value in attributes.items() if isinstance(value, Term) and value.call]:
+            raise InvalidRule(f"{name}'s attribute {computed[0]} takes a value or a variable; test that with `require`")
+        types = [UNKNOWN] * (count or (schema.least_outputs if schema else 1))
+        call = Call(name, _in_pattern_terms(operands), attributes, types)
     elif schema is None:
         terms = [None if item is None else as_term(item, None) for item in operands]
         call = Call(name, terms, attributes, [UNKNOWN if like is None else like.type] * (count or 1))

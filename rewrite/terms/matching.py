@@ -2,30 +2,53 @@
 
 from __future__ import annotations
 
-import functools
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from onnx_rewrite.ir import attributes
-from onnx_rewrite.ir.types import DType, is_float
 from onnx_rewrite.support.text import printable
-from onnx_rewrite.terms.builder import REST
-from onnx_rewrite.terms.pattern import COMMUTATIVE, FAMILIES, PRODUCT, SUM, Pattern, Variable
+from onnx_rewrite.terms.builder import ONE_OF, REST
+from onnx_rewrite.terms.neighbours import Readers, counts_at
+from onnx_rewrite.terms.pattern import COMMUTATIVE, FAMILIES, PRODUCT, SUM, Pattern, Variable, ops_at
+from onnx_rewrite.terms.regrouping import (
+    Operand,
+    equals_literal,
+    family_at,
+    flattened,
+    frontiers,
+    is_scalar,
+    opened,
+    raises_rank,
+    scalars_agree,
+    spelt_as,
+)
+from onnx_rewrite.terms.signals import require
 from onnx_rewrite.terms.term import Call, Term
 
-#: A term of a sum or factor of a product, with -1 where it is subtracted or divided by.
-Operand = tuple[Term, int]
 _COMPARED_ELEMENTS = 4096
+#: One pattern at one node gives up after so many steps, and so many more for each of its variables.
+_MOST_STEPS, _STEPS_PER_VARIABLE = 20_000, 20
 
 
 class Match(NamedTuple):
+    #: The value of each variable.
     bound: dict[str, Any]
     #: The calls that the pattern covers.
     calls: tuple[Call, ...]
+    #: The term that each of the pattern's roots is, in their order.
+    roots: tuple[Term, ...] = ()
+
+
+class _Partial(NamedTuple):
+    """A match so far."""
+
+    bound: dict[str, Any]
+    calls: tuple[Call, ...]
+    #: The term that a root of the pattern has met, and the alternative that a `one_of` has taken.
+    met: dict[Term, Term]
+    taken: dict[Term, int]
 
 
 class Miss(NamedTuple):
@@ -41,17 +64,57 @@ class Matcher:
     def __init__(self, explains: bool = False) -> None:
         self.explains = explains
         self.nearest: Miss | None = None
+        self._roots: frozenset[Term] = frozenset()
+        self._steps = 0
 
-    def matches(self, pattern: Pattern, term: Term) -> Iterator[Match]:
-        return self._term(pattern.root, term, Match({}, ()), None)
+    def matches(self, pattern: Pattern, term: Term, readers: Readers | None = None) -> Iterator[Match]:
+        """The matches with a root at the term. Other roots are sought among the `readers`. May raise NotApplicable."""
+        counted = map(pattern.with_count, counts_at(pattern, term)) if pattern.repeated else [pattern]
+        for each in filter(None, counted):
+            self._steps = _MOST_STEPS + _STEPS_PER_VARIABLE * len(each.variables)
+            self._roots = frozenset(each.roots)
+            for found in self._all_roots(each, term, readers or Readers()):
+                yield Match(each.arguments(found.bound), found.calls, tuple(found.met[root] for root in each.roots))
 
-    def _miss(self, match: Match, reason: str, *subjects: Any) -> None:
+    def _all_roots(self, pattern: Pattern, term: Term, readers: Readers) -> Iterator[_Partial]:
+        def other_root(wanted: Term, match: _Partial) -> Iterator[_Partial]:
+            if wanted in match.met:
+                yield match
+                return
+            inputs = [match.bound.get(name) for name in sorted(pattern.inputs_of[wanted])]
+            taken = set(match.met.values())
+            found = [other for other in readers.behind(inputs, pattern) if other not in taken]
+            if pattern.repeated:  # in their order, or a failure would be met again in every other order
+                found = [other for other in found if _order(other) < min(map(_order, taken))]
+            if len(found) < len(pattern.roots) - len(taken) and pattern.repeated:
+                return
+            if not found:
+                self._miss(match, "no other {} before it reads the same inputs", " or ".join(ops_at(wanted)))
+            for other in found:
+                yield from self._term(wanted, other, match, None)
+
+        for first, *others in pattern.search_orders[: 1 if pattern.repeated else None]:
+            for match in self._term(first, term, _Partial({}, (), {}, {}), None):
+                yield from _in_turn(other_root, others, match)
+
+    def _miss(self, match: _Partial, reason: str, *subjects: Any) -> None:
         covered = 2 * len(match.calls) + len(match.bound)
         if self.explains and (self.nearest is None or covered > self.nearest.covered):
             self.nearest = Miss(covered, reason.format(*map(_described, subjects)))
 
-    def _term(self, wanted: Term | None, term: Term | None, match: Match, user: Call | None) -> Iterator[Match]:
-        if isinstance(wanted, Variable) and (term is not None or wanted.optional):
+    def _term(self, wanted: Term | None, term: Term | None, match: _Partial, user: Call | None) -> Iterator[_Partial]:
+        self._steps -= 1
+        require(self._steps > 0, "the pattern can be read in too many ways here")
+        if wanted in self._roots and wanted is not None and term is not None:
+            if wanted in match.met:
+                yield from [match] if match.met[wanted] is term else []
+                return
+            match = match._replace(met={**match.met, wanted: term})
+        if wanted is not None and wanted.call is not None and wanted.call.op == ONE_OF:
+            for index, alternative in enumerate(wanted.call.inputs):
+                if match.taken.get(wanted, index) == index:
+                    yield from self._term(alternative, term, match._replace(taken={**match.taken, wanted: index}), user)
+        elif isinstance(wanted, Variable) and (term is not None or wanted.optional):
             yield from self._bind(wanted.variable, term, match)
         elif wanted is None or term is None:
             if wanted is term:
@@ -59,18 +122,18 @@ class Matcher:
             else:
                 self._miss(match, "{} has " + ("an input more" if wanted is None else "an input less"), user)
         elif wanted.call is None:
-            if _equals_literal(term, wanted.value, user):
+            if equals_literal(term, wanted.value, user):
                 yield match
             else:
                 self._miss(match, "{} stands where the pattern has {}", term, wanted)
-        elif term.call is None or term.index != wanted.index or term.call.op not in _ops(wanted.call.op, term):
+        elif term.call is None or term.index != wanted.index or term.call.op not in spelt_as(wanted.call.op, term):
             self._miss(match, "{} stands where the pattern has {}", term, wanted.call.op)
-        elif wanted.call.op in FAMILIES and wanted.call.op in _family(wanted.call.op, term):
+        elif wanted.call.op in FAMILIES and wanted.call.op in family_at(wanted.call.op, term):
             yield from self._regrouped(wanted, term, match)
         else:
             yield from self._call(wanted.call, term.call, match._replace(calls=(*match.calls, term.call)))
 
-    def _bind(self, name: str, value: Any, match: Match) -> Iterator[Match]:
+    def _bind(self, name: str, value: Any, match: _Partial) -> Iterator[_Partial]:
         if name not in match.bound:
             yield match._replace(bound={**match.bound, name: list(value) if isinstance(value, list) else value})
         elif _same(match.bound[name], value):
@@ -78,7 +141,7 @@ class Matcher:
         else:
             self._miss(match, f"`{name}` would have to be both {{}} and {{}}", match.bound[name], value)
 
-    def _call(self, wanted: Call, call: Call, match: Match) -> Iterator[Match]:
+    def _call(self, wanted: Call, call: Call, match: _Partial) -> Iterator[_Partial]:
         for name in dict.fromkeys([*wanted.attributes, *call.attributes]):
             asked, given = wanted.attributes.get(name), call.attributes.get(name)
             if name == REST:
@@ -94,45 +157,39 @@ class Matcher:
         count = max(len(wanted.inputs), len(call.inputs))
         asked_inputs, inputs = ([*side, *[None] * (count - len(side))] for side in (wanted.inputs, call.inputs))
         for order in [inputs, inputs[::-1]] if call.op in COMMUTATIVE else [inputs]:
-            yield from self._all(list(zip(asked_inputs, order)), match, call)
+            pairs = list(zip(asked_inputs, order))
+            yield from _in_turn(lambda pair, found: self._term(pair[0], pair[1], found, call), pairs, match)
 
-    def _all(self, pairs: Sequence[tuple[Any, Any]], match: Match, user: Call) -> Iterator[Match]:
-        if not pairs:
-            yield match
-            return
-        for found in self._term(*pairs[0], match, user):
-            yield from self._all(pairs[1:], found, user)
-
-    def _regrouped(self, wanted: Term, term: Term, match: Match) -> Iterator[Match]:
+    def _regrouped(self, wanted: Term, term: Term, match: _Partial) -> Iterator[_Partial]:
         """Try each way of reading the term as the pattern's operands, plus scalars that combine to the pattern's."""
         assert wanted.call is not None and term.call is not None
-        family = _family(wanted.call.op, term)
+        family = family_at(wanted.call.op, term)
         combines = not family.isdisjoint(SUM | PRODUCT)
-        operands = list(_flattened((wanted, 1), family))
+        operands = list(flattened((wanted, 1), family, self._roots))
         literals = [(t, sign) for t, sign in operands if combines and t.constant and t.type.shape == ()]
         # The most specific first, so that a variable does not try every operand before a mismatch shows.
         parts = sorted(
             (o for o in operands if not any(o[0] is t for t, _ in literals)), key=lambda o: o[0].call is None
         )
         most = len(operands) + combines
-        for frontier, calls in _frontiers(_opened((term, 1)), (term.call,), family, most):
+        for frontier, calls in frontiers(opened((term, 1)), (term.call,), family, most):
             grown = match._replace(calls=(*match.calls, *calls))
-            scalars = sum(_is_scalar(t) for t, _ in frontier) if combines else 0
+            scalars = sum(is_scalar(t) for t, _ in frontier) if combines else 0
             if not len(frontier) - scalars <= len(parts) <= len(frontier):
                 self._miss(match, "{} has not the operands that the pattern has", term.call)
                 continue
             for found, rest in self._assigned(parts, frontier, grown, term.call):
-                if not all(_is_scalar(t) and combines for t, _ in rest) or _raises_rank(rest, frontier):
+                if not all(is_scalar(t) and combines for t, _ in rest) or raises_rank(rest, frontier):
                     self._miss(found, "{} has an operand more than the pattern: {}", term.call, rest[0][0])
-                elif (rest or literals) and not _scalars_agree(rest, literals, family <= SUM, term.type.dtype):
+                elif (rest or literals) and not scalars_agree(rest, literals, family <= SUM, term.type.dtype):
                     shown = [" and ".join(_described(t) for t, _ in side) or "none" for side in (rest, literals)]
                     self._miss(found, "the constant of {} is {}, where the pattern has {}", term.call, *shown)
                 else:
                     yield found
 
     def _assigned(
-        self, parts: Sequence[Operand], frontier: Sequence[Operand], match: Match, user: Call
-    ) -> Iterator[tuple[Match, Sequence[Operand]]]:
+        self, parts: Sequence[Operand], frontier: Sequence[Operand], match: _Partial, user: Call
+    ) -> Iterator[tuple[_Partial, Sequence[Operand]]]:
         if not parts:
             yield match, frontier
             return
@@ -142,97 +199,22 @@ class Matcher:
                     yield from self._assigned(parts[1:], [*frontier[:index], *frontier[index + 1 :]], found, user)
 
 
-def _family(op: str, term: Term) -> frozenset[str]:
-    """Among integers, dividing does not undo multiplying."""
-    family = FAMILIES[op]
-    return family if family is not PRODUCT or (term.type.dtype and is_float(term.dtype)) else frozenset(["Mul"])
+def _in_turn(
+    step: Callable[[Any, _Partial], Iterator[_Partial]], items: Sequence[Any], match: _Partial
+) -> Iterator[_Partial]:
+    """Each way to take the step for every item. It does not recurse, since a Concat may have thousands of inputs."""
+    pending = [iter([match])]
+    while pending:
+        if (found := next(pending[-1], None)) is None:
+            pending.pop()
+        elif len(pending) > len(items):
+            yield found
+        else:
+            pending.append(step(items[len(pending) - 1], found))
 
 
-def _ops(op: str, term: Term) -> frozenset[str]:
-    return _family(op, term) if op in FAMILIES and op in _family(op, term) else frozenset([op])
-
-
-def _opened(operand: Operand) -> list[Operand]:
-    term, sign = operand
-    call: Any = term.call
-    inverted = {"Sub": 1, "Div": 1, "Reciprocal": 0}.get(call.op)
-    return [(item, -sign if index == inverted else sign) for index, item in enumerate(call.inputs)]
-
-
-def _flattened(operand: Operand, family: frozenset[str]) -> Iterator[Operand]:
-    call = operand[0].call
-    if call is None or call.op not in family:
-        yield operand
-        return
-    for inner in _opened(operand):
-        yield from _flattened(inner, family)
-
-
-def _frontiers(
-    frontier: list[Operand], calls: tuple[Call, ...], family: frozenset[str], most: int, start: int = 0
-) -> Iterator[tuple[list[Operand], tuple[Call, ...]]]:
-    """Each way of opening nested calls of the family into at most `most` operands, the least opened first."""
-    if len(frontier) > most or len(calls) > 2 * most:
-        return
-    yield frontier, calls
-    for index in range(start, len(frontier)):
-        term = frontier[index][0]
-        if term.call is not None and term.call.op in family and not _is_scalar(term):
-            opened = [*frontier[:index], *_opened(frontier[index]), *frontier[index + 1 :]]
-            yield from _frontiers(opened, (*calls, term.call), family, most, index)
-
-
-def _is_scalar(term: Term) -> bool:
-    return term.constant and term.type.count == 1
-
-
-def _raises_rank(scalars: Sequence[Operand], operands: Sequence[Operand]) -> bool:
-    """A constant of shape [1, 1] is no mere number where it adds axes to the result."""
-    others = [len(t.type.shape or ()) for t, _ in operands if not any(t is scalar for scalar, _ in scalars)]
-    return any(scalar.rank > max(others, default=0) for scalar, _ in scalars)
-
-
-def _scalars_agree(found: Sequence[Operand], asked: Sequence[Operand], is_sum: bool, dtype: DType | None) -> bool:
-    neutral = 0 if is_sum else 1
-    given, wanted = (
-        [(t.value.item(), sign) for t, sign in side if t.value.item() != neutral] for side in (found, asked)
-    )
-    if dtype is None or len(given) > len(wanted):
-        return False
-
-    def combined(numbers: Sequence[tuple[Any, int]], direction: int) -> Any:
-        if is_sum:
-            return sum(number * sign * direction for number, sign in numbers)
-        return math.prod(n if sign == direction else 1 / n if n else math.inf for n, sign in numbers)
-
-    # A lone constant is compared as it is written, so that `x / 3` must have exactly 3.
-    direction = given[0][1] if len(given) == 1 else 1
-    return _close(combined(given, direction), combined(wanted, direction), dtype, len(given))
-
-
-@functools.cache
-def _precision(dtype: DType) -> float:
-    return float(ml_dtypes.finfo(dtype).eps)
-
-
-def _close(found: Any, asked: Any, dtype: DType, roundings: int = 1) -> bool:
-    """Equal, or a rounding away from a number that the dtype cannot hold. Relative only: 1e-12 is not 0."""
-    if found == asked or not is_float(dtype):
-        return bool(found == asked)
-    with np.errstate(all="ignore"):
-        exact = roundings <= 1 and float(np.asarray(asked, dtype)) == asked
-    return not exact and math.isfinite(asked) and abs(found - asked) <= roundings * _precision(dtype) * abs(asked)
-
-
-def _equals_literal(term: Term, literal: Any, user: Call | None) -> bool:
-    if not term.constant or term.type.count != literal.size:
-        return False
-    if term.type.shape != literal.shape:
-        operands = [(other, 1) for other in (user.inputs if user else ()) if other is not None]
-        if literal.ndim or _raises_rank([(term, 1)], operands):
-            return False
-    pairs = zip(term.value.ravel().tolist(), literal.ravel().tolist())
-    return all(_close(found, asked, term.dtype) for found, asked in pairs)
+def _order(term: Term) -> tuple[int, int]:
+    return term.call.serial if term.call else 0, term.index
 
 
 def _attribute_key(value: Any) -> Any:

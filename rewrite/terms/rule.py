@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import functools
 import inspect
 import sys
@@ -16,7 +17,7 @@ import numpy as np
 from onnx_rewrite.ir import attributes
 from onnx_rewrite.ir.schemas import Schema, schema_of, standard_ops
 from onnx_rewrite.support.errors import Error, RuleError
-from onnx_rewrite.support.text import printable, suggestion
+from onnx_rewrite.support.text import counted, printable, suggestion
 from onnx_rewrite.terms.application import Application, applying
 from onnx_rewrite.terms.literals import as_term
 from onnx_rewrite.terms.pattern import Pattern
@@ -195,39 +196,54 @@ class Decomposition(Rule):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class Rewrite(Rule):
-    """Replaces the root of whatever matches the left side by a formula."""
+    """Replaces the roots of whatever matches the left side by formulas."""
 
     left: Function
     #: Patterns to draw test models from, for a rule that looks past its own pattern.
     examples: Sequence[Function] = ()
+    #: If there are any, a match must cover a node with one of these names. `*` and `?` are wildcards.
+    at: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._named = self._parameters(_Parameter.POSITIONAL_OR_KEYWORD, _Parameter.KEYWORD_ONLY)
+        self._repeated = [parameter.name for parameter in self._parameters(_Parameter.VAR_POSITIONAL)]
+        self._takes_all = bool(self._parameters(_Parameter.VAR_KEYWORD))
         with _as_rule_error(self):
             self.pattern = Pattern(self.left)
-            named = self._parameters(_Parameter.POSITIONAL_OR_KEYWORD, _Parameter.KEYWORD_ONLY)
-            for parameter in named:
-                if parameter.name not in self.pattern.variables and not self.pattern.takes_rest:
-                    raise InvalidRule(f"the pattern has no variable {parameter.name}")
-        self._named = named
-        self._takes_all = bool(self._parameters(_Parameter.VAR_KEYWORD))
+            self._variables = self.pattern.arguments({}).keys()
+            for name in (*self._repeated, *(() if self.pattern.takes_rest else (p.name for p in self._named))):
+                if name not in self._variables:
+                    raise InvalidRule(f"the pattern has no variable {name}")
 
-    def apply(self, root: Term, bound: Mapping[str, Any], application: Application | None = None) -> Term:
-        """The formula for a match. Raises NotApplicable, or RuleError for a mistake in the rule."""
+    def is_for(self, node_name: str) -> bool:
+        return any(node_name == wanted or fnmatch.fnmatchcase(node_name, wanted) for wanted in self.at)
+
+    def apply(
+        self, roots: Sequence[Term], bound: Mapping[str, Any], application: Application | None = None
+    ) -> list[Term]:
+        """A formula for each root of a match. Raises NotApplicable, or RuleError for a mistake in the rule."""
         keywords = {name: value for name, value in bound.items() if self._takes_all}
         for parameter in self._named:
             if (value := bound.get(parameter.name)) is not None or parameter.default is _Parameter.empty:
                 keywords[parameter.name] = value
             else:
                 keywords.pop(parameter.name, None)
-        if not self._takes_all and (ignored := bound.keys() - self.pattern.variables.keys() - keywords.keys()):
+        if not self._takes_all and (ignored := bound.keys() - self._variables - keywords.keys()):
             raise RuleError(
                 f"{self.location}: the rule {self.name} must take {min(ignored)}, or `**rest` as its pattern"
             )
+        positional = []
+        for name in self._repeated:
+            leading = self._parameters(_Parameter.POSITIONAL_OR_KEYWORD)
+            positional = [*(keywords.pop(p.name, p.default) for p in leading), *bound[name]]
+            keywords.pop(name, None)
         with _as_rule_error(self), applying(application):
-            [result] = self._checked(self.function(**keywords), [root], [True])
-        assert result is not None
-        return result
+            returned = self.function(*positional, **keywords)
+            count = len(returned) if isinstance(returned, tuple | list) else 1
+            if len(roots) > 1 and returned is not None and count != len(roots):
+                raise InvalidRule(f"its pattern has {len(roots)} roots, but it returns {counted(count, 'value')}")
+            return [term for term in self._checked(returned, roots, [True] * len(roots)) if term is not None]
 
 
 def _domain(domain: Domain | str | None) -> Domain | None:
@@ -265,10 +281,20 @@ def refuses(ops: str | Sequence[str], reason: str) -> Decomposition:
 
 
 def rewrites(
-    pattern: Function, *, domain: Domain | str | None = None, error: float = 0.0, examples: Sequence[Function] = ()
+    pattern: Function,
+    *,
+    domain: Domain | str | None = None,
+    error: float = 0.0,
+    examples: Sequence[Function] = (),
+    at: str | Sequence[str] = (),
 ) -> Callable[[Function], Rewrite]:
-    """Make a rule of a function from a pattern's variables to the formula that replaces the pattern."""
-    return lambda function: Rewrite(function, _domain(domain), error, left=pattern, examples=examples)
+    """Make a rule of a function from a pattern's variables to the formula that replaces the pattern.
+
+    A pattern with several roots returns a tuple, and so does its rule. `error` declares a swap that is not exact, and
+    `at` keeps the rule to the nodes of those names.
+    """
+    names = (at,) if isinstance(at, str) else tuple(at)
+    return lambda function: Rewrite(function, _domain(domain), error, left=pattern, examples=examples, at=names)
 
 
 def attributes_as(record: type) -> Callable[[Function], Function]:

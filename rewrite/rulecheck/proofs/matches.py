@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +15,7 @@ from onnx_rewrite.ir.types import BOOL, INT64, DType, Type, code_of
 from onnx_rewrite.rulecheck.proofs.formula import Unprovable
 from onnx_rewrite.rulecheck.proofs.instances import CONSTANTS, Instance, filled, on_widest_range
 from onnx_rewrite.terms.builder import REST
-from onnx_rewrite.terms.pattern import Variable
+from onnx_rewrite.terms.pattern import Pattern, Variable, variables_of
 from onnx_rewrite.terms.rule import Rewrite
 from onnx_rewrite.terms.signals import InvalidRule, NotApplicable
 from onnx_rewrite.terms.term import Term, constant
@@ -48,13 +49,13 @@ _MOST_CHOICES = 16
 class _Roles:
     """What each variable can be, going by the ops that take it."""
 
-    def __init__(self, rule: Rewrite) -> None:
+    def __init__(self, pattern: Pattern) -> None:
         self.values: dict[str, list[Any]] = {}
         self.shapes: dict[str, tuple[int, ...]] = {}
         self.truths: set[str] = set()
         #: The defaults of the attributes that `**rest` takes.
         self.rest: dict[str, Any] = {}
-        for call in rule.pattern.calls:
+        for call in pattern.calls:
             if (schema := schema_of(call.op)) is None:
                 raise Unprovable(f"the prover has no small cases for {call.op} in a pattern")
             shapes = itertools.chain(_SHAPES.get(call.op, []), itertools.repeat(None))
@@ -67,7 +68,7 @@ class _Roles:
                 elif isinstance(value, Variable):
                     is_float = isinstance(schema.defaults.get(name), float) and name not in _VALUES
                     self.values[value.variable] = _FLOATS if is_float else _values(schema, name)
-        self.tensors = [name for name in rule.pattern.variables if name not in self.values]
+        self.tensors = [name for name in pattern.variables if name in variables_of(pattern.calls) - self.values.keys()]
 
     def _note_input(self, name: str, schema: Schema, formal: Formal, shape: Any) -> None:
         if formal.types <= {"tensor(int64)", "tensor(int32)"}:
@@ -96,20 +97,27 @@ def _values(schema: Schema, name: str) -> list[Any]:
     return _VALUES[name]
 
 
-def _unapplied(rule: Rewrite, given: dict[str, Any]) -> Instance:
+def _unapplied(pattern: Pattern, given: dict[str, Any]) -> Instance:
     bound = {name: Term(x.type) if isinstance(x, Term) and not x.constant else x for name, x in given.items()}
     operands = {name: value for name, value in bound.items() if isinstance(value, Term)}
     shown = ", ".join(f"{name}={value!r}" for name, value in bound.items() if name not in operands)
     text = f"the pattern with {shown}" if shown else "the pattern"
-    return Instance(text, [], bound, [rule.left(**bound)], (), operands)
+    return Instance(text, [], bound, pattern.built_on(bound), (), operands)
 
 
 def matched(rule: Rewrite, dtype: DType) -> Iterator[Instance]:
-    for bound in _Roles(rule).bindings(dtype):
+    if math.prod(len(call.inputs) for call in rule.pattern.choices) > _MOST_CHOICES:
+        raise Unprovable("its pattern has too many alternatives")
+    for pattern in rule.pattern.variants(_MOST_CHOICES):
+        yield from _matched(rule, pattern, dtype)
+
+
+def _matched(rule: Rewrite, pattern: Pattern, dtype: DType) -> Iterator[Instance]:
+    for bound in _Roles(pattern).bindings(dtype):
         try:
-            rule.left(**bound)
+            pattern.built_on(bound)
         except (NotApplicable, InvalidRule, ValueError):  # the shapes or the dtype do not fit the pattern
             continue
-        build = functools.partial(_unapplied, rule, bound)
-        if instance := on_widest_range(build, lambda new: [rule.apply(new.originals[0], new.named)]):
+        build = functools.partial(_unapplied, pattern, bound)
+        if instance := on_widest_range(build, lambda new: rule.apply(new.originals, pattern.arguments(new.named))):
             yield instance

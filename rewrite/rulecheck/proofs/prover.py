@@ -53,7 +53,7 @@ def proof_of(rule: Rule) -> Proof:
 
 
 def _check_ops(rule: Rule) -> None:
-    ops = ops_of(rule) if isinstance(rule, Decomposition) else [call.op for call in rule.pattern.calls]  # type: ignore[attr-defined]
+    ops = ops_of(rule) if isinstance(rule, Decomposition) else rule.pattern.ops  # type: ignore[attr-defined]
     for op in ops:
         if not has_meaning(op):
             raise Unprovable(f"the prover has no meaning for {op}")

@@ -12,7 +12,7 @@ from onnx_rewrite.ir import sizes
 from onnx_rewrite.ir.types import FLOAT32, Type
 from onnx_rewrite.passes.options import request_for
 from onnx_rewrite.planning import plan as planning
-from onnx_rewrite.planning.rewriting import NotConverged
+from onnx_rewrite.planning.rewriting import NotConverged, Rewriting
 from onnx_rewrite.planning.search import MOST_STEPS
 from onnx_rewrite.storage import load
 from onnx_rewrite.terms.memo import canonical_signature
@@ -138,7 +138,7 @@ def test_built_in_rules_that_never_stop_are_reported():
     restless.is_built_in = True
     model = parse("(float[3] x) => (float[3] y) { y = Relu(x) }")
     request = request_for(model)
-    passes = [lambda context: planning.Rewriting(context, [restless]).run_if_possible()]
+    passes = [lambda context: Rewriting(context, [restless]).run_if_possible()]
     with pytest.raises(NotConverged, match="restless"):
         planning.plan(load(model), planning.replace(request, passes=passes))
 
