@@ -13,6 +13,7 @@ import sys
 from collections.abc import Sequence
 
 from onnx_rewrite.support.errors import Error, LoweringError, VerificationError
+from onnx_rewrite.support.shell import IS_WINDOWS, with_wildcards_expanded
 from onnx_rewrite.support.text import printable
 
 _COMMANDS = ("lower", "lint", "verify", "bisect", "split", "repro", "probe", "rules", "targets")
@@ -38,10 +39,12 @@ def _parser(names: Sequence[str] = _COMMANDS) -> argparse.ArgumentParser:
 
 
 def main(words: Sequence[str] | None = None) -> int:
+    # Redirected on Windows, text would be in a code page, which lacks most characters.
+    encoding = "utf-8" if IS_WINDOWS and "PYTHONIOENCODING" not in os.environ else None
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
-    words = sys.argv[1:] if words is None else words
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
+    words = with_wildcards_expanded(sys.argv[1:]) if words is None else words
     named = [word for word in words[:1] if word in _COMMANDS]  # the other commands need not be imported
     arguments = _parser(named or _COMMANDS).parse_args(words)
     try:

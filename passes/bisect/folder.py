@@ -15,7 +15,7 @@ from onnx_rewrite.passes.bisect.devices import Device, Job, Waiting
 from onnx_rewrite.runtime.inputs.files import read_array, read_npz
 from onnx_rewrite.storage import Stored
 from onnx_rewrite.support.errors import UsageError
-from onnx_rewrite.support.text import listed, printable
+from onnx_rewrite.support.text import decoded, listed, printable
 
 _FAILURES: tuple[Failure, ...] = ("refused", "crashed", "hung")
 _GUIDE = """Each numbered folder is one job. Run its model.onnx on the device, with the inputs that job.json lists:
@@ -82,7 +82,7 @@ class FolderDevice(Device):
         for kind in _FAILURES:
             if (file := place / f"{kind}.txt").exists():
                 self.runs += 1
-                message = printable(" ".join(file.read_text(errors="replace").split()))
+                message = printable(" ".join(decoded(file.read_bytes(), "replace").split()))
                 raise BackendError(f"the device {kind}: {message}".removesuffix(": "), kind=kind)
         if (place / "outputs.npz").exists():
             outputs = _in_order(place / "outputs.npz", list(job.expected))

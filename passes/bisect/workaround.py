@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -14,6 +13,7 @@ from onnx_rewrite.passes.bisect.trace import TracedRun
 from onnx_rewrite.passes.options import request_for
 from onnx_rewrite.planning.plan import Request
 from onnx_rewrite.storage import Stored
+from onnx_rewrite.support.shell import command_line
 from onnx_rewrite.support.text import listed
 
 _TARGET_FILE = "avoid.toml"
@@ -98,7 +98,7 @@ def _lowering(cure: Cure, trace: TracedRun, path: str, confirmed: bool | None) -
         flags += ["--target", _TARGET_FILE]
     for name, shape in trace.open_shapes().items() if cure.pins_shapes else ():
         flags += ["--input-shape", f"{name}:{','.join(map(str, shape))}"]
-    command = shlex.join(["onnx-rewrite", "lower", path, "-o", "lowered.onnx", *flags])
+    command = command_line("onnx-rewrite", "lower", path, "-o", "lowered.onnx", *flags)
     return Workaround((command,) if flags else (), cure.deny, lines, confirmed=confirmed)
 
 
@@ -112,7 +112,7 @@ def _with_split(advice: Workaround, faults: Sequence[LocatedFault], path: str, w
     if not cut:
         remark = f"{why} {names}: no node comes before the first, so compute that one on the host"
         return replace(advice, remarks=(remark, *advice.remarks))
-    command = shlex.join(["onnx-rewrite", "split", path, "-o", "parts", "--at", ",".join(cut)])
+    command = command_line("onnx-rewrite", "split", path, "-o", "parts", "--at", ",".join(cut))
     remark = f"{why} {names}: `split` moves it, and all that follows, to the host"
     return replace(advice, commands=(*advice.commands, command), split_at=cut, remarks=(remark, *advice.remarks))
 

@@ -57,7 +57,11 @@ class Guess:
             return self.source
         if self.source is None or not os.path.isfile(self.source) or (path.exists() and path.samefile(self.source)):
             return None
-        return os.path.join(".", os.path.relpath(os.path.realpath(self.source), os.path.realpath(path.parent)))
+        source = os.path.realpath(self.source)
+        try:
+            return "./" + Path(os.path.relpath(source, os.path.realpath(path.parent))).as_posix()
+        except ValueError:  # it is on another drive
+            return Path(source).as_posix()
 
 
 def first_guess(target: TargetSource, backend: str, version: str) -> Guess | None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import shlex
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from onnx_rewrite.passes.probe.trials import Outcome, Trial
 from onnx_rewrite.support.errors import UsageError
+from onnx_rewrite.support.shell import words_of
 from onnx_rewrite.support.text import printable
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ def identity(backend: Backend, python: str | None) -> str:
     if backend.version:
         return str(backend)
     kind, _, text = backend.name.partition(":")
-    words = shlex.split(text) if kind == "command" else [backend.name.rpartition(":")[0]]
+    words = words_of(text) if kind == "command" else [backend.name.rpartition(":")[0]]
     files = [shutil.which(os.path.expanduser(words[0])) or "", *(word.rpartition("=")[2] for word in words)]
     stamps = [(os.path.getsize(file), os.path.getmtime(file)) for file in files if os.path.isfile(file)]
     digest = hashlib.sha256(repr((backend.name, python, stamps)).encode()).hexdigest()

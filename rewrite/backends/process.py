@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import pickle
-import shlex
 import shutil
 import signal
 import subprocess
@@ -24,13 +23,15 @@ from onnx_rewrite.backends.adapters.converter import ending
 from onnx_rewrite.ir.walk import copied
 from onnx_rewrite.storage import Stored
 from onnx_rewrite.support.errors import UsageError
+from onnx_rewrite.support.shell import command_line, words_of
 from onnx_rewrite.support.text import printable, suggestion
 
 #: What the worker's environment has, unless the user's says otherwise.
 _ENVIRONMENT = {"ORT_DISABLE_TELEMETRY": "1", "PYTHONDONTWRITEBYTECODE": "1"}
 #: What it always has. A backtrace would bury the message of a refusal, and takes longer than running a small model.
-#: Unbuffered, what a toolchain prints is in the log by the time that it fails.
-_FOR_THE_LOG = {"RUST_BACKTRACE": "0", "PYTHONUNBUFFERED": "1"}
+#: Unbuffered, what a toolchain prints is in the log by the time that it fails. In a Windows code page, printing
+#: an arrow or a node's name could fail, and pass for a refusal.
+_FOR_THE_LOG = {"RUST_BACKTRACE": "0", "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:backslashreplace"}
 _SECONDS_TO_START = 300
 
 
@@ -115,6 +116,7 @@ class Backend:
             yield str(path)
 
     def _start(self) -> str:
+        temporary = dict.fromkeys(["TMPDIR", "TEMP", "TMP"], self._folder.name)
         try:
             with self._log.open("ab") as log:
                 self._process = subprocess.Popen(
@@ -122,7 +124,7 @@ class Backend:
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=log,
-                    env=_ENVIRONMENT | dict(os.environ) | _FOR_THE_LOG | {"TMPDIR": self._folder.name},
+                    env=_ENVIRONMENT | dict(os.environ) | _FOR_THE_LOG | temporary,
                     start_new_session=True,
                 )
             status, result = self._exchange(None, max(self.timeout, _SECONDS_TO_START))
@@ -133,7 +135,8 @@ class Backend:
         self._stop()
         if status == "missing":
             packages = "numpy" if result == "numpy" else self._adapter.packages
-            advice = f"; install it with: {shlex.quote(self._python)} -m pip install {packages}" if packages else ""
+            command = command_line(self._python, "-m", "pip", "install", *packages.split())
+            advice = f"; install it with: {command}" if packages else ""
             raise UsageError(printable(f"the backend {self.label} needs the module {result}{advice}"))
         raise UsageError(logs.one_line(f"the backend {self.label} does not start under {self._python}: {result}"))
 
@@ -183,7 +186,8 @@ def _interpreter(python: str | None) -> str:
     if python is None:
         return sys.executable
     given = os.path.expanduser(python)
-    places = [os.path.join(given, "bin", "python"), os.path.join(given, "Scripts", "python.exe"), given]
+    inside = ("bin/python", "Scripts/python.exe", "python.exe")  # the last is conda's, on Windows
+    places = [*(os.path.join(given, place) for place in inside), given]
     if found := next(filter(None, map(shutil.which, places)), None):
         return os.path.abspath(found)
     raise UsageError(f"there is no Python at {printable(python)}")
@@ -195,7 +199,7 @@ def _worker_arguments(name: str) -> list[str]:
         return [name]
     if name.startswith("command:"):
         try:
-            words = shlex.split(name.removeprefix("command:"))
+            words = words_of(name.removeprefix("command:"))
         except ValueError as error:
             raise UsageError(f"cannot split {printable(name)} into words: {error}") from None
         if not any("{model}" in word for word in words[1:]):
@@ -228,7 +232,11 @@ def _stand_in_outputs(model: Stored | ModelProto, feeds: Feeds) -> list[Any]:
 
 def _kill(process: subprocess.Popen[bytes]) -> None:
     """With the compilers and other programs that it started."""
-    if sys.platform != "win32" and process.returncode is None:
+    if process.returncode is None:
         with contextlib.suppress(OSError):
-            os.killpg(process.pid, signal.SIGKILL)
+            if sys.platform == "win32":
+                taskkill = os.path.join(os.environ.get("SYSTEMROOT", ""), "System32", "taskkill.exe")
+                subprocess.run([taskkill, "/F", "/T", "/PID", str(process.pid)], capture_output=True, check=False)
+            else:
+                os.killpg(process.pid, signal.SIGKILL)
     process.kill()

@@ -19,6 +19,8 @@ from typing import IO, Any
 
 #: The exit status of a child that has sent its reply, and makes way for a fresh one.
 _AFTER_A_REFUSAL = 113
+#: SEM_FAILCRITICALERRORS | SEM_NOGPFAULTERRORBOX
+_NO_CRASH_DIALOGS = 0x3
 
 
 def packed(value: Any) -> Any:
@@ -84,7 +86,11 @@ def _serve(adapter: str, *arguments: str) -> None:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    if sys.platform != "win32":
+    if sys.platform == "win32":
+        import ctypes
+
+        ctypes.windll.kernel32.SetErrorMode(_NO_CRASH_DIALOGS)  # one would wait for a click, and pass for a hang
+    else:
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))

@@ -75,4 +75,6 @@ class _Stubs:
             self.weights.attach(proto, self.folders.setdefault(folder, DataFiles(folder)))
         else:
             self.weights.spooled(proto)
-        return ir.serde.TensorProtoTensor(copy.deepcopy(proto))  # a message keeps the memory of a cleared field
+        stub = ir.serde.TensorProtoTensor(copy.deepcopy(proto))  # a message keeps the memory of a cleared field
+        stub.metadata_props.clear()  # they are in the message, and would be written twice
+        return stub

@@ -26,17 +26,22 @@ def status_line() -> Iterator[Progress]:
     if not (sys.stderr and sys.stderr.isatty()):
         yield silent
         return
-    due, drawn = time.monotonic() + _QUIET_SECONDS, False
+    due, drawn = time.monotonic() + _QUIET_SECONDS, 0
+
+    def draw(text: str) -> None:
+        """Spaces erase the last text, since Windows' console takes no escape sequence unless asked to."""
+        nonlocal drawn
+        print(f"\r{' ' * drawn}\r{text}", end="", file=sys.stderr, flush=True)
+        drawn = len(text)
 
     def show(status: str) -> None:
-        nonlocal due, drawn
+        nonlocal due
         if (now := time.monotonic()) >= due:
-            due, drawn = now + _REDRAW_SECONDS, True
-            width = shutil.get_terminal_size().columns - 1
-            print(f"\r\x1b[K{printable(status)[:width]}", end="", file=sys.stderr, flush=True)
+            due = now + _REDRAW_SECONDS
+            draw(printable(status)[: shutil.get_terminal_size().columns - 1])
 
     try:
         yield show
     finally:
         if drawn:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+            draw("")

@@ -7,13 +7,12 @@ name hold in every later state of the graph.
 from __future__ import annotations
 
 import functools
-import shlex
 from collections.abc import Callable, Mapping, Sequence
 
 from onnx_rewrite.ir.facts import HUGE, Facts, joined, limits_of
 from onnx_rewrite.ir.traits import IDENTITY
 from onnx_rewrite.ir.types import is_float
-from onnx_rewrite.support.text import printable
+from onnx_rewrite.support.shell import command_line
 from onnx_rewrite.terms import guards
 from onnx_rewrite.terms.demands import demands
 from onnx_rewrite.terms.ranges import as_size, facts_of, in_a_route, rounded
@@ -31,7 +30,7 @@ OBSERVED = f"values stay within {MARGIN} times those seen on --inputs"
 
 
 def range_flag(name: str, low: float, high: float) -> str:
-    return f"--input-range {shlex.quote(printable(f'{name}:{low:.10g},{high:.10g}'))}"
+    return command_line("--input-range", f"{name}:{low:.10g},{high:.10g}")
 
 
 def stated_facts(ranges: Ranges) -> dict[str, Facts]:

@@ -42,7 +42,7 @@ BUILT_IN = {
     "reference": Adapter("onnx", overrides_initializers=True),
     "openvino": Adapter("openvino", _MODEL_OPTIMIZER_ERRORS, forkable=True),
     "opencv": Adapter("opencv-python-headless", forkable=True),
-    "tract": Adapter("'tract>=0.23'", forkable=True),
+    "tract": Adapter("tract>=0.23", forkable=True),
     "rknn": Adapter("rknn-toolkit2", r"^E (?!.*(Traceback|toolkit2 version|op target: 0))", compute_dtype="float16"),
     "mnn": Adapter("MNN", r"(?i)error|not support|n't support|can't|fail"),
     "ncnn": Adapter("ncnn pnnx", r"(?i)error|not supported|unsupported|not exists|fail|what\(\)"),

@@ -21,4 +21,6 @@ def convert(name: str, command: list[str], result: str | None = None, env: dict[
 
 def ending(status: int) -> str:
     """A process's return code in words."""
+    if status >= 0xC0000000:  # how Windows reports a crash
+        return f"exception 0x{status:X}"
     return f"exit status {status}" if status >= 0 else signal.strsignal(-status) or f"signal {-status}"
