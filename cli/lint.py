@@ -1,7 +1,9 @@
 """Find what would stop a model from deploying, with the cause and the fix.
 
 onnx-rewrite lint model.onnx --target core
+onnx-rewrite lint model.onnx --target core --diff
 onnx-rewrite lint models/ --fix
+onnx-rewrite lint models/ --baseline known.json --update-baseline
 onnx-rewrite lint --explain S001
 
 Flags go on top of the settings in onnx-rewrite.toml or pyproject.toml.
@@ -24,8 +26,9 @@ from onnx_rewrite.support.errors import Error, LoweringError, UsageError, Verifi
 from onnx_rewrite.support.text import printable
 
 if TYPE_CHECKING:
+    from onnx_rewrite.passes.lint.baseline import Baseline
     from onnx_rewrite.passes.lint.linting import Linted
-    from onnx_rewrite.passes.settings import Finder
+    from onnx_rewrite.passes.settings import Settings
 
 #: A fix can uncover another finding. Repeating it means that a second run changes nothing.
 _MAX_FIX_ROUNDS = 3
@@ -39,20 +42,37 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--extend-select", type=names, action="extend", metavar="CODE,CODE", help="run these checks too")
     add("--ignore", type=names, action="extend", metavar="CODE,CODE", help="leave these checks out")
     add("--check-weights", dest="extend_select", action="append_const", const="N004", help="find NaN in weights")
-    add("--fix", action="store_true", help="apply, in place, the fixes that are verified and lose nothing")
+    add(
+        "--ignore-node",
+        dest="ignore_nodes",
+        type=_node_rule,
+        action="append",
+        metavar="NAME:CODE",
+        help="* matches all",
+    )
+    add("--baseline", metavar="FILE.json", help="report only the findings that are not in this file")
+    mode = parser.add_mutually_exclusive_group().add_argument
+    mode("--update-baseline", action="store_true", help="write the findings to the baseline")
+    mode("--diff", action="store_true", help="also print what --fix would do, and write nothing")
+    mode("--fix", action="store_true", help="apply, in place, the fixes that are verified and lose nothing")
     add("--unsafe-fixes", action="store_true", help="with --fix, also approximate, dequantising and unverified ones")
     add("--strict", action="store_true", help="fail on warnings too")
+    add("--verbose", action="store_true", help="print each message apart, and why each rule did not apply")
+    add("--pre-commit", action="store_true", help="for the hooks: also lint the models that the commit affects")
     add("--format", choices=["text", "json", "sarif", "github"], default="text")
     add("--explain", nargs="?", const="", metavar="CODE", help="print a check's page, or with no code list them all")
+
+
+def _node_rule(text: str) -> tuple[str, list[str]]:
+    pattern, colon, codes = text.rpartition(":")  # a name may have colons of its own
+    return (pattern, names(codes)) if colon else (text, ["ALL"])
 
 
 def run(arguments: argparse.Namespace) -> int:
     is_own_process = "onnx" not in sys.modules
     with rare_collections():  # scanning the objects that imports make, now and at exit, is a tenth of a whole run
         from onnx_rewrite.cli import lint_text
-        from onnx_rewrite.passes.lint.files import models_in
-        from onnx_rewrite.passes.lint.findings import all_checks, checks_named, selected
-        from onnx_rewrite.passes.settings import Finder
+        from onnx_rewrite.passes.lint.findings import all_checks
 
         all_checks()
         if is_own_process:
@@ -60,38 +80,102 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.explain is not None:
         print(lint_text.explained(arguments.explain))
         return 0
-    if not arguments.files:
-        raise UsageError("name the models to lint, or a folder, as in `onnx-rewrite lint .`")
-    selected(arguments.select or (), arguments.extend_select or (), arguments.ignore or ())
-    finder, errors = Finder(arguments.config, arguments.isolated, checks_named), _ErrorLog()
-    files: dict[str, str] = {}
-    for name in arguments.files:
-        with errors.catching(None):
-            files |= {key: path for path in models_in(name, finder) if (key := os.path.abspath(path)) not in files}
-    results: dict[str, Linted] = {}
-    for file in files.values():
-        with errors.catching(file if len(files) > 1 else None):
-            results[file] = _linted(file, arguments, finder, is_alone=len(files) == 1)
-            for _ in range(_MAX_FIX_ROUNDS if arguments.fix else 0):
-                if not any(map(results[file].applies, results[file].findings)):
-                    break
-                results[file] = _fix(file, results[file]) or _linted(file, arguments, finder, is_alone=len(files) == 1)
-    _check_names_were_used(arguments, results, errors)
+    _check_usage(arguments)
+    batch = _Batch(arguments)
+    results = batch.results()
     if arguments.format != "text":
         from onnx_rewrite.cli.lint_formats import FORMATS
 
         print(FORMATS[arguments.format](results), end="")
-    elif results or not errors.status:
+    elif results or not batch.errors.status:
         print(lint_text.as_text(results, arguments), end="")
-    return max([errors.status, *map(_status, results.values())])
+    return max([batch.errors.status, *map(_status, results.values())])
 
 
-def _linted(file: str, arguments: argparse.Namespace, finder: Finder, is_alone: bool) -> Linted:
-    from onnx_rewrite.passes.lint.linting import findings_for
+def _check_usage(arguments: argparse.Namespace) -> None:
+    from onnx_rewrite.passes.lint.findings import selected
+    from onnx_rewrite.support.tables import at
 
-    given = given_settings(arguments)
-    insisting = {*given.get("input_shapes", ()), *given.get("input_ranges", ())} if is_alone else ()
-    return findings_for(file, finder.settings_for(Path(file)).updated(given), insisting)
+    if not arguments.files and not arguments.pre_commit:
+        raise UsageError("name the models to lint, or a folder, as in `onnx-rewrite lint .`")
+    if arguments.diff and arguments.format != "text":
+        raise UsageError("--diff is text; leave out --format")
+    selected(arguments.select or (), arguments.extend_select or (), arguments.ignore or ())
+    for _, codes in arguments.ignore_nodes or ():
+        with at("--ignore-node takes checks after the last colon, as in /head/*:ALL"):
+            selected([], [], codes)
+
+
+class _Batch:
+    """The models of one command."""
+
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        from onnx_rewrite.passes.lint.files import models_in
+        from onnx_rewrite.passes.lint.findings import checks_named
+        from onnx_rewrite.passes.settings import Finder
+
+        self._arguments, self._given, self.errors = arguments, given_settings(arguments), _ErrorLog()
+        self._finder = Finder(arguments.config, arguments.isolated, checks_named)
+        self._baselines: dict[str, Baseline] = {}
+        self._commit, named = None, list(arguments.files)
+        if arguments.pre_commit:
+            from onnx_rewrite.passes.lint.commit import Commit
+
+            self._commit = Commit()
+            named += self._commit.affected_models(self._settings_for, arguments.config)
+        files: dict[str, str] = {}
+        for name in named:
+            with self.errors.catching(None):
+                files |= {key: f for f in models_in(name, self._finder) if (key := os.path.abspath(f)) not in files}
+        self._files = list(files.values())
+
+    def results(self) -> dict[str, Linted]:
+        arguments, results = self._arguments, {}
+        for file in self._files:
+            with self.errors.catching(file if len(self._files) > 1 else None):
+                results[file] = self._linted(file)
+                if arguments.diff:
+                    from onnx_rewrite.passes.lint.fixing import previewed
+
+                    results[file] = previewed(Path(file), results[file])
+                for _ in range(_MAX_FIX_ROUNDS if arguments.fix else 0):
+                    if not any(map(results[file].applies, results[file].findings)):
+                        break
+                    results[file] = _fix(file, results[file]) or self._linted(file)
+        if not arguments.pre_commit:  # a commit need not touch the model that has the input
+            _check_names_were_used(arguments, results, self.errors)
+        for baseline in self._baselines.values() if arguments.update_baseline else ():
+            baseline.save(searched=list(filter(os.path.isdir, arguments.files)))
+            _print_to_stderr(f"wrote {printable(baseline.name)}")
+        return results
+
+    def _settings_for(self, file: str) -> Settings:
+        return self._finder.settings_for(Path(file)).updated(self._given)
+
+    def _linted(self, file: str) -> Linted:
+        from onnx_rewrite.passes.lint.linting import findings_for
+
+        settings, given = self._settings_for(file), self._given
+        baseline = self._baseline(settings)
+        is_alone = len(self._files) == 1 and self._commit is None
+        insisting = {*given.get("input_shapes", ()), *given.get("input_ranges", ())} if is_alone else ()
+        linted = findings_for(file, settings, insisting)
+        if baseline is not None:
+            if self._arguments.update_baseline:
+                baseline.accept(file, linted)
+            linted = baseline.applied(file, linted)
+        return linted if self._commit is None else self._commit.checked(file, linted)
+
+    def _baseline(self, settings: Settings) -> Baseline | None:
+        if settings.baseline is None:
+            if self._arguments.update_baseline:
+                raise UsageError("--update-baseline needs --baseline FILE, or `baseline` in the settings")
+            return None
+        from onnx_rewrite.passes.lint.baseline import Baseline
+
+        if (key := os.path.realpath(settings.baseline)) not in self._baselines:
+            self._baselines[key] = Baseline(Path(settings.baseline), self._arguments.update_baseline)
+        return self._baselines[key]
 
 
 def _fix(file: str, linted: Linted) -> Linted | None:

@@ -65,9 +65,9 @@ def dequantized_op(edit: Edit) -> str | None:
     if not edit.after and all(term.name is not None for term in edit.others.values()):
         return None
     old, new = ([node.op for node in side] for side in (edit.before, edit.after))
-    if not CASTS.isdisjoint(set(new).difference(old)):
-        # A Cast turns the integers into plain floats, unless the op itself stays, or a product in integers.
-        new = [op for op in new if op in old or is_layer(op) or not reads_codes(op)]
+    # A Cast turns the integers into plain floats, unless the op itself stays, or a product in integers does its work.
+    if CASTS.intersection(new).difference(old) and not any(is_layer(op) and reads_codes(op) for op in new):
+        new = [op for op in new if op in old]
     lost = [role for role in (reads_codes, writes_codes) if not any(map(role, new))]
     return next((op for op in reversed(old) if any(role(op) for role in lost)), None)
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from onnx_rewrite.passes.settings_format import CodeValidator, Contents
 
 #: In one folder, the first of these that has settings wins.
-_FILE_NAMES = ("onnx-rewrite.toml", ".onnx-rewrite.toml", "pyproject.toml")
+FILE_NAMES = ("onnx-rewrite.toml", ".onnx-rewrite.toml", "pyproject.toml")
 
 
 class Settings(NamedTuple):
@@ -36,6 +36,9 @@ class Settings(NamedTuple):
     select: Sequence[str] = ()
     extend_select: Sequence[str] = ()
     ignore: Sequence[str] = ()
+    #: The checks to leave out, by pattern of node names.
+    ignore_nodes: Mapping[str, Sequence[str]] = {}
+    baseline: str | os.PathLike[str] | None = None
     strict: bool = False
     unsafe_fixes: bool = False
 
@@ -46,6 +49,10 @@ class Settings(NamedTuple):
             merged[key] = [*getattr(self, key), *given[key]]
         for key in given.keys() & {"input_shapes", "input_ranges"}:
             merged[key] = {**getattr(self, key), **given[key]}
+        if more := given.get("ignore_nodes"):
+            merged["ignore_nodes"] = joined = dict(self.ignore_nodes)
+            for pattern, codes in more.items() if isinstance(more, Mapping) else more:
+                joined[pattern] = [*joined.get(pattern, ()), *codes]
         if "select" in given:  # a new selection starts afresh
             merged |= {key: given.get(key, ()) for key in ("ignore", "extend_select")}
         return self._replace(**merged)
@@ -111,6 +118,9 @@ class Finder:
             return self._chosen
         return self._nearest(Path(os.path.abspath(model)).parent) or self._nearest(Path.cwd())
 
+    def excludes(self, model: Path) -> bool:
+        return (file := self.file_for(model)) is not None and file.excludes(model)
+
     def settings_for(self, model: Path) -> Settings:
         return Settings() if (file := self.file_for(model)) is None else file.settings_for(model)
 
@@ -124,7 +134,7 @@ class Finder:
         for place in (folder, *folder.parents):
             if place not in self._by_folder:
                 trusted = Path.cwd().is_relative_to(place)
-                paths = [_short(place / name) for name in _FILE_NAMES if os.path.isfile(place / name)]
+                paths = [_short(place / name) for name in FILE_NAMES if os.path.isfile(place / name)]
                 files = (self._read(path, trusted) for path in paths)
                 self._by_folder[place] = next(filter(None, files), None)
             if self._by_folder[place] or os.path.exists(place / ".git"):  # a repository has no settings from outside

@@ -11,12 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from onnx_rewrite.support.errors import UsageError
-from onnx_rewrite.support.tables import at, boolean, exact_text, expect, positive_integer, read_toml
+from onnx_rewrite.support.tables import at, boolean, check_format, exact_text, expect, positive_integer, read_toml
 from onnx_rewrite.support.text import decoded, printable, suggestion
 
 #: The newest format that can be read. No key ever changes its meaning.
 FORMAT = 1
-_SYNONYMS = {"targets": "target", "input_shape": "input_shapes", "input_range": "input_ranges", "pass": "passes"}
+_SYNONYMS = {"targets": "target", "pass": "passes"} | {
+    key: key + "s" for key in ("input_shape", "input_range", "ignore_node")
+}
 Table = dict[str, Any]
 #: Raises UsageError for a word that names no lint check.
 CodeValidator = Callable[[str], object]
@@ -28,9 +30,7 @@ class Contents:
     def __init__(self, path: Path, table: Table, validate_code: CodeValidator) -> None:
         self.path, self._validate_code = path, validate_code
         with at(path):
-            if (version := table.get("format", 1)) != FORMAT or type(version) is not int:
-                advice = "; upgrade it" if type(version) is int and version > FORMAT else ""
-                raise UsageError(f"this onnx-rewrite reads settings up to format {FORMAT}, not {version!r}{advice}")
+            check_format(table.get("format", 1), FORMAT, "settings")
             self.base = self._checked(table, {"format": positive_integer, "exclude": _texts, "overrides": _tables})
             self.base.pop("format", None)
             self.excluded = list(map(_pattern, self.base.pop("exclude", ())))
@@ -49,10 +49,11 @@ class Contents:
             **dict.fromkeys(["freeze_weights", "exact", "convert_io", "strict", "unsafe_fixes"], boolean),
             "target": lambda value: [self._target(text) for text in _texts(value)],
             "rules": lambda value: [self._file(text) for text in _texts(value)],
-            "inputs": lambda value: self._file(*_texts([value])),
+            **dict.fromkeys(["inputs", "baseline"], lambda value: self._file(*_texts([value]))),
             "opset": positive_integer,
-            "input_shapes": lambda value: _by_input(value, _shape),
-            "input_ranges": lambda value: _by_input(value, checked_range),
+            "input_shapes": lambda value: _by_name(value, "input", _shape),
+            "input_ranges": lambda value: _by_name(value, "input", checked_range),
+            "ignore_nodes": lambda value: _by_name(value, "pattern of node names", self._codes),
             **extra,
         }
         checked: Table = {}
@@ -134,13 +135,13 @@ def _tables(value: Any) -> list[Table]:
     return [expect(isinstance(item, dict), "a table", item) for item in (value if isinstance(value, list) else [value])]
 
 
-def _by_input(value: Any, read: Callable[[Any], Any]) -> Table:
+def _by_name(value: Any, what: str, read: Callable[[Any], Any]) -> Table:
     """TOML makes nested tables of a bare name with dots, such as input.1."""
     found: Table = {}
-    for name, item in expect(isinstance(value, dict), "a table with a key for each input", value).items():
+    for name, item in expect(isinstance(value, dict), f"a table with a key for each {what}", value).items():
         exact_text(name)
         if isinstance(item, dict):
-            found |= {f"{name}.{rest}": inner for rest, inner in _by_input(item, read).items()}
+            found |= {f"{name}.{rest}": inner for rest, inner in _by_name(item, what, read).items()}
         else:
             found[name] = read(item)
     return found

@@ -42,7 +42,7 @@ def lint(
 
     Args:
         model: as for `lower`. A file that holds no model is a finding.
-        target: as for `lower`. Each of a list is judged by itself.
+        target: as for `lower`. Each of a list has findings of its own.
         input_ranges: the least and the greatest value, by input name.
         select: codes, starts of codes or names of checks, in the place of the default ones.
         extend_select: checks to run as well, such as "non-finite-weight".

@@ -10,7 +10,7 @@ from onnx_rewrite.passes.settings import Finder
 from onnx_rewrite.support.errors import UsageError
 from onnx_rewrite.support.text import printable
 
-_SUFFIXES = (".onnx", ".onnxtxt", ".onnxtext", ".onnxjson")
+SUFFIXES = (".onnx", ".onnxtxt", ".onnxtext", ".onnxjson")
 
 
 def models_in(name: str, finder: Finder) -> Sequence[str]:
@@ -18,13 +18,13 @@ def models_in(name: str, finder: Finder) -> Sequence[str]:
     found = list(_walk(name)) if os.path.isdir(name) else [name]
     if not found:
         raise UsageError(f"the folder {printable(name)} holds no model: no file in it ends in .onnx or .onnxtxt")
-    return [path for path in found if (file := finder.file_for(Path(path))) is None or not file.excludes(Path(path))]
+    return [path for path in found if not finder.excludes(Path(path))]
 
 
 def _walk(top: str) -> Iterator[str]:
     for folder, folders, files in os.walk(top):
         folders[:] = sorted(name for name in folders if not _is_skipped(Path(folder, name)))
-        yield from (str(Path(folder, name)) for name in sorted(files) if name.lower().endswith(_SUFFIXES))
+        yield from (str(Path(folder, name)) for name in sorted(files) if name.lower().endswith(SUFFIXES))
 
 
 def _is_skipped(folder: Path) -> bool:

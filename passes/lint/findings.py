@@ -48,6 +48,9 @@ class Finding(NamedTuple):
     group: str
     #: Why the fix needs `--unsafe-fixes`; empty if it does not.
     unsafe: str = ""
+    #: For a node with no route: why each rule did not apply, and what would help its model.
+    reasons: tuple[str, ...] = ()
+    steps: tuple[str, ...] = ()
 
     @property
     def location(self) -> str:
@@ -65,6 +68,8 @@ class Remark(NamedTuple):
     chain: tuple[str, ...] = ()
     #: For remarks that are alike though their messages differ.
     group: str = ""
+    reasons: tuple[str, ...] = ()
+    steps: tuple[str, ...] = ()
 
 
 Search = Callable[["Subject"], Iterable[Remark]]
@@ -90,11 +95,9 @@ class Check(NamedTuple):
 
     def finding(self, file: str, remark: Remark) -> Finding:
         message, advice = _escaped(remark.message), _escaped(remark.help)
-        severity, chain = remark.severity or self.severity, tuple(map(_escaped, remark.chain))
-        group = remark.group or message + advice
-        return Finding(
-            file, self.code, self.name, severity, *remark.where, message, remark.fixable, advice, chain, group
-        )
+        chain, reasons, steps = (tuple(map(_escaped, texts)) for texts in (remark.chain, remark.reasons, remark.steps))
+        head = file, self.code, self.name, remark.severity or self.severity, *remark.where
+        return Finding(*head, message, remark.fixable, advice, chain, remark.group or message, "", reasons, steps)
 
 
 def _escaped(text: str) -> str:

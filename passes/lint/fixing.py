@@ -8,6 +8,7 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
+from onnx_rewrite.passes.changes import changes_of
 from onnx_rewrite.passes.lint.findings import selected
 from onnx_rewrite.passes.lint.linting import Linted
 from onnx_rewrite.passes.lint.safety import unsafe_ops
@@ -15,12 +16,11 @@ from onnx_rewrite.passes.lint.subject import Subject
 from onnx_rewrite.passes.lower import Result
 from onnx_rewrite.passes.lower.several_targets import lower_with
 from onnx_rewrite.passes.settings import Settings
-from onnx_rewrite.storage import Stored, load
+from onnx_rewrite.storage import load
 from onnx_rewrite.storage.formats import text_form
 from onnx_rewrite.support.errors import LoweringError
 from onnx_rewrite.support.text import decoded, printable
 from onnx_rewrite.targets import Target
-from onnx_rewrite.targets.common import common_target
 from onnx_rewrite.targets.names import spelt
 
 
@@ -41,11 +41,22 @@ def fix(path: Path, linted: Linted) -> str:
     return "\n".join([str(result.report), *notes])
 
 
+def previewed(path: Path, linted: Linted) -> Linted:
+    """With the changes that `fix` would make. No model is run, so it may yet turn out that they cannot be verified."""
+    if not linted.can_run or linted.is_blocked or not any(map(linted.applies, linted.findings)):
+        return linted
+    try:
+        subject = (
+            Subject(load(path), linted.settings) if linted.settings.unsafe_fixes else _safe(path, linted.settings)[0]
+        )
+    except UnsafeFix as reason:
+        return linted.with_unsafe_fixes(str(reason))
+    return linted._replace(changes=changes_of(subject.joint.plan.edits if subject.joint else ()))
+
+
 def _lowered_safely(path: Path, settings: Settings) -> Result:
-    if _has_comments(path):
-        raise UnsafeFix("the file's comments would be lost")
-    safe_settings, kept = _without_unsafe_rewrites(load(path), settings)
-    result = lower_with(path, safe_settings)
+    subject, kept = _safe(path, settings)
+    result = lower_with(path, subject.settings)
     verification = result.report.verification
     assert verification is not None
     if verification.status != "verified":
@@ -62,15 +73,18 @@ def _has_comments(path: Path) -> bool:
     return any(token[0] == "#" for token in tokens)
 
 
-def _without_unsafe_rewrites(stored: Stored, settings: Settings) -> tuple[Settings, dict[str, str]]:
-    """Settings whose whole plan is safe, and the ops that they leave as they are for that, each with the reason."""
-    targets = [request.target for request in Subject(stored, settings).requests]
-    kept: dict[str, str] = {}
+def _safe(path: Path, settings: Settings) -> tuple[Subject, dict[str, str]]:
+    """The model with settings whose whole plan is safe, and the ops that stay for that, each with the reason."""
+    if _has_comments(path):
+        raise UnsafeFix("the file's comments would be lost")
+    subject, kept = Subject(load(path), settings), dict[str, str]()
+    targets = [request.target for request in subject.requests]
     if not targets:
-        return settings, kept
+        return subject, kept
     while True:
-        subject = _planned(stored, settings, [_keeping(target, kept) for target in targets])
-        plan = subject.verdicts[0].plan
+        subject = Subject(subject.stored, settings._replace(target=[_keeping(t, kept) for t in targets], deny=()))
+        assert subject.joint is not None
+        plan = subject.joint.plan
         unsafe = unsafe_ops(plan.edits, kept)
         if unsafe.keys() <= kept.keys():
             break
@@ -78,22 +92,13 @@ def _without_unsafe_rewrites(stored: Stored, settings: Settings) -> tuple[Settin
     # A limit on every op, such as a dtype or the opset, can force an unsafe rewrite all the same.
     if unsafe or (kept and (plan.blockers or not _has_fixable_finding(subject))):
         raise UnsafeFix(next(iter((unsafe or kept).values())))
-    return subject.settings, kept
+    return subject, kept
 
 
 def _keeping(target: Target, ops: Collection[str]) -> Target:
     """A target that leaves nodes of these ops alone, and avoids making more."""
     names = [spelt(op) for op in ops]
     return Target(target.name, extends=target, unknown=names, lift=names) if ops else target
-
-
-def _planned(stored: Stored, settings: Settings, targets: list[Target]) -> Subject:
-    """The model with the one target that `lower` would use for all of these."""
-    subject = Subject(stored, settings._replace(target=[common_target(targets)], deny=()))
-    strict = [target for target in targets if not target.falls_back]
-    if 0 < len(strict) < len(targets) and subject.verdicts[0].plan.blockers:
-        return _planned(stored, settings, strict)
-    return subject
 
 
 def _has_fixable_finding(subject: Subject) -> bool:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
+from fnmatch import fnmatchcase
+from itertools import filterfalse
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from onnx_rewrite.passes.lint import structure
-from onnx_rewrite.passes.lint.findings import Check, Finding, Remark, Where, selected
+from onnx_rewrite.passes.lint.findings import Check, Finding, Remark, Where, checks_named, selected
 from onnx_rewrite.passes.lint.subject import Subject
 from onnx_rewrite.passes.models import load
 from onnx_rewrite.passes.settings import Settings
@@ -16,6 +18,9 @@ from onnx_rewrite.planning.pinning import check_input_names
 from onnx_rewrite.storage import ExternalDataError
 from onnx_rewrite.support.errors import ModelError
 from onnx_rewrite.support.text import printable
+
+if TYPE_CHECKING:
+    from onnx_rewrite.passes.changes import Change
 
 #: The families of checks whose fixes rewrite no node.
 _REPAIRS = "GS"
@@ -30,6 +35,11 @@ class Linted(NamedTuple):
     can_run: bool = False
     #: Whether some node has no route, so that `lower` would write nothing.
     is_blocked: bool = False
+    #: How many findings the baseline has taken out, and how many of its entries matched none.
+    accepted: int = 0
+    gone: int = 0
+    #: What `--fix` would do, if that was asked for.
+    changes: Sequence[Change] = ()
 
     def applies(self, finding: Finding) -> bool:
         """Whether `--fix` would try this finding's fix."""
@@ -42,6 +52,20 @@ class Linted(NamedTuple):
 
 def _marked(finding: Finding, reason: str) -> Finding:
     return finding._replace(unsafe=printable(reason)) if finding.fixable else finding
+
+
+def _ignored_by(ignore_nodes: Mapping[str, Sequence[str]]) -> Callable[[Finding], bool]:
+    """Only `*` is special, since the names of nodes hold brackets and slashes."""
+    codes = {
+        pattern.replace("[", "[[]").replace("?", "[?]"): {check.code for word in words for check in checks_named(word)}
+        for pattern, words in ignore_nodes.items()
+    }
+
+    def is_ignored(finding: Finding) -> bool:
+        patterns = (pattern for pattern in codes if finding.node and finding.code in codes[pattern])
+        return any(fnmatchcase(name, pattern) for pattern in patterns for name in (finding.location, str(finding.node)))
+
+    return is_ignored
 
 
 def findings_for(model: Any, settings: Settings, insisting: Collection[str]) -> Linted:
@@ -66,12 +90,15 @@ def findings_for(model: Any, settings: Settings, insisting: Collection[str]) -> 
     try:
         subject = Subject(stored, settings)
         found = [check.finding(file, remark) for check in checks for remark in check.search(subject)]
+        found = list(filterfalse(_ignored_by(settings.ignore_nodes), found))
+        is_blocked = False
         if any(finding.fixable for finding in found):
             from onnx_rewrite.passes.lint.safety import unsafe_ops
 
-            unsafe = unsafe_ops(edit for verdicts in subject.verdicts for edit in verdicts.plan.edits)
+            is_blocked = bool(subject.conflict or (subject.joint and subject.joint.plan.blockers))
+            unsafe = unsafe_ops(subject.joint.plan.edits if subject.joint else ())
             found = [f if f.code[0] in _REPAIRS else _marked(f, unsafe.get(f.op, "")) for f in found]
-        can_run, is_blocked = not subject.faults.found, subject.is_blocked
+        can_run = not subject.faults.found
     except ModelError as error:
         check = structure.missing_external_data if isinstance(error, ExternalDataError) else structure.invalid_graph
         return Linted(failed(check, error, structure.place_of(error, stored.proto.graph)), settings)

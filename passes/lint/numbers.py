@@ -48,7 +48,7 @@ def constant_overflows(subject: Subject) -> Iterator[Remark]:
                 continue
             if (lost := overflowing_constant(visit.form(), dtype)) is not None:
                 message = f"the constant {lost:.6g} overflows {dtype.name}, which {verdicts.target.name} computes in"
-                yield remark(verdict, message)._replace(group=visit.op + verdict.fate)
+                yield remark(verdict, message)._replace(group=visit.op + verdicts.target.name)
 
 
 @check("N002", "warning")
@@ -67,7 +67,7 @@ def constant_vanishes(subject: Subject) -> Iterator[Remark]:
                     lost = (values != 0) & (values.astype(dtype) == 0)
                 if lost.any() and (what == "divisor" or lost[values != 0].all()) and not _is_covered(visit, dtype):
                     message = f"the {what} {values[lost].flat[0]:.3g} is 0 in {dtype.name}, which {target} computes in"
-                    yield Remark(visit.where, message)
+                    yield Remark(visit.where, message, group=what + target)
 
 
 def _small_constants(visit: Visit) -> Iterator[tuple[str, Array]]:
@@ -164,7 +164,8 @@ def exp_overflows(subject: Subject) -> Iterator[Remark]:
             reach = found.high if visit.op == "Exp" else found.magnitude
             if math.log(largest) + (0 if visit.op == "Exp" else math.log(2)) < reach < math.inf:
                 start = f"{visit.op} overflows {dtype} from {math.log(largest):.3g}"
-                yield Remark(visit.where, f"{start}, and its input reaches {reach:.4g} within {found.source}")
+                message = f"{start}, and its input reaches {reach:.4g} within {found.source}"
+                yield Remark(visit.where, message, group=start)
 
 
 def _only_divides(typed: TypedModel, visit: Visit) -> bool:
@@ -198,7 +199,7 @@ def squares_overflow(subject: Subject) -> Iterator[Remark]:
         if limit[0] < count * found.magnitude * found.magnitude < math.inf:
             what = f"the sum of {count:,} squares" if count > 1 else "the square"
             reach = f"its input reaches {found.magnitude:.4g} within {found.source}"
-            yield Remark(visit.where, f"{what} overflows {limit[1]}: {reach}")
+            yield Remark(visit.where, f"{what} overflows {limit[1]}: {reach}", group=str(limit[1]))
 
 
 def _squares_summed(typed: TypedModel, visit: Visit) -> int:

@@ -13,7 +13,6 @@ from onnx_rewrite.ir.traits import MOVING, PRODUCTS, SHAPE_READERS, is_qlinear
 from onnx_rewrite.ir.types import Array, is_float
 from onnx_rewrite.passes.lint.findings import Remark, check
 from onnx_rewrite.passes.lint.subject import Subject
-from onnx_rewrite.support.text import listed
 from onnx_rewrite.terms.reader import TypedModel, Visit, value_of
 from onnx_rewrite.terms.term import Term
 
@@ -38,11 +37,10 @@ def float_island(subject: Subject) -> Iterator[Remark]:
         return  # with weights alone quantised, or with scales found at run time, floats are meant
     for island in _islands(typed):
         first, last = island[0].node.label, island[-1].node.label
-        ops = listed(list(dict.fromkeys(visit.op for visit in island)), 5)
-        many = f"a float island of {len(island):,} nodes in a quantised model, from {first} to {last}: {ops}"
-        message = many if len(island) > 1 else "a float island of one node in a quantised model"
+        extent = f"the {len(island):,} nodes from {first} to {last}" if len(island) > 1 else first
         for visit in island:
-            yield Remark(visit.where, message)
+            message = f"this quantised model runs {visit.op} in floats"
+            yield Remark(visit.where, message, f"quantise {extent}", group="islands")
 
 
 def _islands(typed: TypedModel) -> list[list[Visit]]:

@@ -48,7 +48,8 @@ def lfs_pointer(subject: Subject) -> Iterator[Remark]:
 def missing_external_data(subject: Subject) -> Iterator[Remark]:
     """The file that holds the model's weights is missing, too short, or outside the model's folder.
 
-    A large model is two files, and often only the `.onnx` is copied or committed.
+    A large model is two files, and often only the `.onnx` is copied or committed. For the pre-commit hooks, a file
+    that git does not track is missing too.
 
     Put the data file beside the model, under the name that the finding gives.
     """
@@ -159,7 +160,8 @@ def dead_node(subject: Subject) -> Iterator[Remark]:
     for graph, path in subject.typed.graphs:
         for node in _dead(graph):
             if node.op != "Constant":
-                yield _removable(subject, Where(node.label, node.op, path), "no output depends on this node")
+                found = _removable(subject, Where(node.label, node.op, path), f"no output depends on this {node.op}")
+                yield found._replace(group="dead")
 
 
 @check("G008", "warning")
@@ -223,8 +225,8 @@ def constant_compute(subject: Subject) -> Iterator[Remark]:
             from_weights.update(visit.outputs)
             result = visit.outputs[0]
             if visit.op not in _CHEAP and not result.type.containers and result.name not in visit.scope.graph.idle:
-                advice = "`onnx-rewrite lower --pass simplify` folds it"
-                yield Remark(visit.where, "this node is fed by constants alone", advice)
+                advice = "`onnx-rewrite lower --pass simplify` computes it once and stores the result"
+                yield Remark(visit.where, f"only constants feed this {visit.op}", advice, group="constants")
 
 
 def _is_packed(visit: Visit, term: Term) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,7 @@ from onnx_rewrite.passes.lint.faults import Faults
 from onnx_rewrite.passes.settings import Settings
 from onnx_rewrite.planning.pinning import reader_of, shares_names
 from onnx_rewrite.storage import Stored
+from onnx_rewrite.support.errors import UsageError
 from onnx_rewrite.terms.reader import TypedModel, Visit
 from onnx_rewrite.terms.scope import Reader
 from onnx_rewrite.terms.term import Call, Term
@@ -58,16 +60,39 @@ class Subject:
 
     @cached_property
     def verdicts(self) -> list[Verdicts]:
-        if not self.requests:
-            return []
+        return list(map(self._verdicts_on, self.requests))
+
+    @cached_property
+    def joint(self) -> Verdicts | None:
+        """The plan that `lower` would write: for all the targets at once. None with no target, or with a conflict."""
+        if len(self.requests) < 2:
+            return next(iter(self.verdicts), None)
+        if self.conflict:
+            return None
+        from onnx_rewrite.passes.options import targets_to_try
+        from onnx_rewrite.targets import load_target
+
+        for target in targets_to_try([request.target for request in self.requests]):
+            if not (verdicts := self._verdicts_on(replace(self.requests[0], target=load_target(target)))).plan.blockers:
+                break
+        return verdicts
+
+    @cached_property
+    def conflict(self) -> str:
+        """Why no model can suit all the targets; empty if one can."""
+        if len(self.requests) > 1:
+            from onnx_rewrite.targets.common import common_target
+
+            try:
+                common_target([request.target for request in self.requests])
+            except UsageError as error:
+                return str(error)
+        return ""
+
+    def _verdicts_on(self, request: Request) -> Verdicts:
         from onnx_rewrite.passes.lint.verdicts import Verdicts
 
-        return [Verdicts(self.stored, request, self.settings, self.typed) for request in self.requests]
-
-    @property
-    def is_blocked(self) -> bool:
-        """Whether a node has no route. False if no selected check needed a plan."""
-        return any(verdicts.plan.blockers for verdicts in vars(self).get("verdicts", ()))
+        return Verdicts(self.stored, request, self.settings, self.typed)
 
     @cached_property
     def narrow_floats(self) -> dict[DType, str]:

@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from onnx_rewrite.passes.lint.findings import Remark, Where, check
+from onnx_rewrite.passes.lint.findings import Remark, Severity, Where, check
 from onnx_rewrite.passes.lint.subject import Subject
 from onnx_rewrite.support.text import listed
 
 if TYPE_CHECKING:
     from onnx_rewrite.passes.lint.verdicts import NodeVerdict, Verdicts
+
+#: How a target marks a form that fails only at times, or that runs and is wrong.
+_DOUBT = re.compile(r"(.*?), which the target (may refuse|computes|may compute)(.*)", re.DOTALL)
+_VALUES = re.compile(r"\[[^][]*]|(?<![\w.])-?\d[\w.+-]*")
 
 
 def _verdicts(subject: Subject, kind: str) -> Iterator[tuple[Verdicts, NodeVerdict]]:
@@ -21,7 +26,19 @@ def _verdicts(subject: Subject, kind: str) -> Iterator[tuple[Verdicts, NodeVerdi
     for verdicts in subject.verdicts:
         for verdict in verdicts.all:
             if _kind(verdicts, verdict) == kind and (verdict.fate == "rewritten" or verdict.where not in after_fault):
-                yield verdicts, verdict
+                yield verdicts, _as_lowered(subject, verdicts, verdict)
+
+
+def _as_lowered(subject: Subject, verdicts: Verdicts, verdict: NodeVerdict) -> NodeVerdict:
+    """With several targets, the route to show is the one that suits them all."""
+    if verdict.fate != "rewritten" or len(subject.requests) == 1 or subject.joint is None:
+        return verdict
+    joint = subject.joint.by_place.get(verdict.where)
+    if joint is not None and joint.fate == "rewritten":
+        return verdict._replace(how=joint.how)
+    if subject.joint.plan.blockers or not verdicts.target.falls_back:
+        return verdict
+    return verdict._replace(fate="kept", how="its route does not suit the other targets")
 
 
 def _kind(verdicts: Verdicts, verdict: NodeVerdict) -> str:
@@ -38,8 +55,20 @@ def _kind(verdicts: Verdicts, verdict: NodeVerdict) -> str:
 
 def remark(verdict: NodeVerdict, message: str) -> Remark:
     fixable = verdict.fate == "rewritten"
-    advice = verdict.how if fixable else f"no route: {verdict.how}"
-    return Remark(verdict.where, message, advice, fixable, "warning" if verdict.fate == "kept" else None)
+    severity: Severity | None = "warning" if verdict.fate == "kept" else None
+    return Remark(verdict.where, message, verdict.how, fixable, severity, reasons=verdict.reasons)
+
+
+def _refusals(subject: Subject, kind: str, verb: str) -> Iterator[Remark]:
+    """Refusals are alike where only numbers differ, or where one dtype or shape is refused whatever the op."""
+    for verdicts, verdict in _verdicts(subject, kind):
+        name, refused = verdicts.target.name, verdict.refused
+        sentence = f"{verb} {refused}"
+        if doubt := _DOUBT.fullmatch(refused):
+            sentence = f"{doubt[2]} {doubt[1]}{doubt[3]}"
+        cause = _VALUES.sub("", refused.removeprefix(f"{verdict.where.op} on "))
+        steps = tuple(verdicts.hints) if kind == "blocked" else ()
+        yield remark(verdict, f"{name} {sentence}")._replace(group=f"{name} {cause}", steps=steps)
 
 
 @check("T001", "error")
@@ -52,25 +81,24 @@ def refused_node(subject: Subject) -> Iterator[Remark]:
     `--fix` rewrites it, or `--fix --unsafe-fixes` where the finding is marked unsafe.
     `onnx-rewrite rules explain NAME` prints a rule's formula.
     """
-    for verdicts, verdict in _verdicts(subject, "refused"):
-        yield remark(verdict, f"{verdicts.target.name} refuses {verdict.refused}")
+    return _refusals(subject, "refused", "refuses")
 
 
 @check("T002", "error")
 def blocked_node(subject: Subject) -> Iterator[Remark]:
     """The target refuses a node, and no rule leads to nodes that it takes.
 
-    The finding says why each rule did not apply, and names a flag where one would open a route. While a node is
-    blocked, `lower` and `--fix` write nothing.
+    The finding gives the cause, and a next step that was tried; `--verbose` says why each rule did not apply. With
+    several targets, a route must suit them all. While a node is blocked, `lower` and `--fix` write nothing.
 
-    Use that flag, write a rule and pass it with `--rules`, or leave the node to the host with `onnx-rewrite split`.
+    Take that step, write a rule and pass it with `--rules`, or leave the node to the host with `onnx-rewrite split`.
     """
-    for verdicts, verdict in _verdicts(subject, "blocked"):
-        # A refused shape or dtype is one finding to its reader, whichever ops it meets.
-        on_value = verdict.refused.removeprefix(f"{verdict.where.op} on ")
-        refused = verdict.refused if on_value == verdict.refused else f"this node on {on_value}"
-        found = remark(verdict, f"{verdicts.target.name} refuses {refused}")
-        yield found._replace(help=". ".join([found.help, *(hint.rstrip(".") for hint in verdicts.hints)]))
+    yield from _refusals(subject, "blocked", "refuses")
+    alone = subject.verdicts
+    if len(alone) > 1 and any(v.all for v in alone) and not any(v.plan.blockers for v in alone) and subject.joint:
+        name = subject.joint.target.name
+        for verdict in (verdict for verdict in subject.joint.all if verdict.fate == "blocked"):
+            yield remark(verdict, f"no route for {verdict.refused} suits {name} at once")
 
 
 @check("T003", "warning")
@@ -81,8 +109,7 @@ def cpu_fallback(subject: Subject) -> Iterator[Remark]:
 
     `--fix` rewrites the nodes that have a route, and keeps the others. A route marked unsafe needs `--unsafe-fixes`.
     """
-    for verdicts, verdict in _verdicts(subject, "falls back"):
-        yield remark(verdict, f"{verdicts.target.name} leaves {verdict.refused} to the CPU")
+    return _refusals(subject, "falls back", "falls back to the CPU for")
 
 
 @check("T004", "warning")
@@ -110,6 +137,8 @@ def refused_version(subject: Subject) -> Iterator[Remark]:
 
     `--fix` converts the model, up or down. If a node then needs an unsafe rewrite, it takes `--unsafe-fixes`.
     """
+    if subject.conflict:
+        yield Remark(Where(), subject.conflict)
     opset, ir_version = subject.model.opset, subject.stored.proto.ir_version
     for verdicts in subject.verdicts:
         target, plan = verdicts.target, verdicts.plan
@@ -146,8 +175,7 @@ def doubtful_node(subject: Subject) -> Iterator[Remark]:
 
     Compare the results on the target itself with `onnx-rewrite verify --backend`.
     """
-    for verdicts, verdict in _verdicts(subject, "in doubt"):
-        yield remark(verdict, f"{verdicts.target.name} is in doubt for {verdict.refused}")
+    return _refusals(subject, "in doubt", "may refuse")
 
 
 @check("T008", "warning", on_request=True)
@@ -161,7 +189,7 @@ def support_unknown(subject: Subject) -> Iterator[Remark]:
     for target in (request.target for request in subject.requests):
         for visit in subject.typed.visits:
             if target.is_unknown(visit.op):
-                yield Remark(visit.where, f"it is not known whether {target.name} takes {visit.op}")
+                yield Remark(visit.where, f"it is not known whether {target.name} takes {visit.op}", group=target.name)
 
 
 @check("T009", "error")

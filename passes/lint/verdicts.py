@@ -22,6 +22,16 @@ from onnx_rewrite.targets.precision import overflowing_constant
 from onnx_rewrite.terms.reader import TypedModel, Visit
 from onnx_rewrite.terms.rule import Rewrite
 
+#: What an edit without rules did, as advice.
+_ACTIONS = {
+    "folded": "make it a constant",
+    "inlined": "inline the function",
+    "merged with an equal node": "merge it with an equal node",
+    "removed as unread": "remove it, as nothing reads it",
+    "set apart by a barrier": "set it apart from its neighbours, by a node that changes no value",
+    "written anew": "write it in a form that the target takes",
+}
+
 
 class NodeVerdict(NamedTuple):
     where: Where
@@ -35,6 +45,7 @@ class NodeVerdict(NamedTuple):
     overflows: bool = False
     #: Whether the target may run the node and be wrong, so that its fallback is no help.
     may_be_wrong: bool = False
+    reasons: tuple[str, ...] = ()
 
 
 class Verdicts:
@@ -90,7 +101,7 @@ class Verdicts:
                     continue
                 refused, is_foreign = self._refusal(node, edit), self._is_foreign(node.op)
                 if edit.action == "inlined" and not self.target.functions:
-                    refused, is_foreign = f"{node.op}, a call to a local function", False
+                    refused, is_foreign = f"{node.op} (a call to a local function)", False
                 elif edit.action == "inlined" and is_foreign:
                     continue
                 if refused or (is_own and node is edit.before[-1]):
@@ -113,17 +124,17 @@ class Verdicts:
         if self.target.has_limits(node.op) and (refused := self.target.refusal(scope.form_of(node, inputs, outputs))):
             return refused
         is_translated = opset != node.opset and edit.rules and not isinstance(next(iter(edit.rules)), Rewrite)
-        return f"this {node.op}, which opset {opset} cannot express" if is_translated and opset < node.opset else ""
+        return f"{node.op} (opset {opset} cannot express it)" if is_translated and opset < node.opset else ""
 
 
 def _route(edit: Edit) -> str:
     if not edit.rules:
-        return edit.summary
+        return _ACTIONS.get(edit.summary, edit.summary)
     ops = sorted({node.op for node in edit.after} - {"Constant"})
     caveats = conditions_of(edit)
     action = f"rewrite it as {listed(ops, 6)}" if ops else "make it a constant" if _folds(edit) else "remove it"
-    route = f"{action}, by {listed([rule.name for rule in edit.rules], 4)}"
-    return f"{route} (holds {'; '.join(caveats)})" if caveats else route
+    route = f"{action} (by {listed([rule.name for rule in edit.rules], 4)})"
+    return f"{route}; this holds {' and '.join(caveats)}" if caveats else route
 
 
 def _folds(edit: Edit) -> bool:

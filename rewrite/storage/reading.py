@@ -64,6 +64,14 @@ def read_content(content: Span, form: str | None = None, data: DataFiles | None 
     return model, weights
 
 
+def data_files(path: Path) -> list[Path]:
+    """The files that a model names as its external data, whether or not they are there."""
+    model, weights = read_content(_opened(path)[0], formats.text_form(path))
+    entries = (entry for tensor in tensors_of(model) if is_external(tensor) for entry in tensor.external_data)
+    locations = {entry.value for entry in entries if entry.key == "location"} - weights.stubs.keys()
+    return sorted(path.parent / location for location in locations if isinstance(location, str))
+
+
 def _opened(path: Path) -> tuple[Span, Files]:
     try:
         if path.is_dir():

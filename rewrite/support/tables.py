@@ -1,4 +1,4 @@
-"""Reading a TOML file, and reporting a wrong value in it with the key that holds it."""
+"""Reading a file of keys, and reporting a wrong value in it with the key that holds it."""
 
 from __future__ import annotations
 
@@ -14,7 +14,6 @@ from onnx_rewrite.support.text import decoded, printable
 
 T = TypeVar("T")
 
-_MAX_BYTES = 1 << 24
 #: A TOML string or comment, or else a no-break space outside them.
 _NO_BREAK_SPACE = re.compile(
     r'''("""(?:\\[\s\S]|[^\\])*?(?:"{3,5}|\Z)|"(?:\\.|[^"\\\n])*"?'''
@@ -22,16 +21,20 @@ _NO_BREAK_SPACE = re.compile(
 )
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def read_text(path: Path, most_bytes: int = 1 << 24) -> str:
     """Raises UsageError. A byte that is not valid Unicode becomes U+FFFD, so that one in a comment does no harm."""
     try:
         with path.open("rb") as file:
-            data = file.read(_MAX_BYTES + 1)
+            data = file.read(most_bytes + 1)
     except OSError as error:
         raise UsageError(f"cannot be read: {error.strerror}") from None
-    if len(data) > _MAX_BYTES:
+    if len(data) > most_bytes:
         raise UsageError("it is too large")
-    text = re.sub(r"\r\n?", "\n", decoded(data, errors="replace"))
+    return re.sub(r"\r\n?", "\n", decoded(data, errors="replace"))
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
         # Text that is pasted from a web page has no-break spaces between its tokens.
         return tomllib.loads(_NO_BREAK_SPACE.sub(lambda match: match[1] or " ", text))
@@ -61,6 +64,12 @@ def boolean(value: Any) -> Any:
 
 def positive_integer(value: Any) -> Any:
     return expect(type(value) is int and value > 0, "a whole number above 0", value)
+
+
+def check_format(version: Any, newest: int, kind: str) -> None:
+    with at("format"):
+        if positive_integer(version) > newest:
+            raise UsageError(f"this onnx-rewrite reads {kind} up to format {newest}, not {version}; upgrade it")
 
 
 def exact_text(text: str) -> str:

@@ -10,7 +10,7 @@ import onnx
 
 from onnx_rewrite.ir.types import dtype_of
 from onnx_rewrite.support.errors import UsageError
-from onnx_rewrite.support.tables import at, boolean, exact_text, expect, positive_integer
+from onnx_rewrite.support.tables import at, boolean, check_format, exact_text, expect, positive_integer
 from onnx_rewrite.support.text import listed, printable, suggestion
 from onnx_rewrite.targets.comparisons import parsed
 from onnx_rewrite.targets.conditions import DTYPE_ATTRIBUTES
@@ -31,9 +31,7 @@ _TEXT_KINDS = (onnx.AttributeProto.STRING, onnx.AttributeProto.STRINGS)
 
 def checked(table: Mapping[str, Any]) -> Table:
     """The table in its normal form, which is itself a valid table. Raises UsageError."""
-    with at("format"):
-        if (version := positive_integer(table.get("format", 1))) > FORMAT:
-            raise UsageError(f"this onnx-rewrite reads targets up to format {FORMAT}, not {version}; upgrade it")
+    check_format(table.get("format", 1), FORMAT, "targets")
     return _table(table, _TARGET)
 
 

@@ -71,3 +71,9 @@ def test_quantisation_is_lost_only_to_plain_floats(deny, lost):
     weights = {"s": np.float32(0.1), "z": np.uint8(3), "w": np.arange(16, dtype=np.uint8).reshape(4, 4)}
     model = parse(f"(float[1, 4] x) => (float[1, 4] y) {{ {body} }}", **weights)
     assert set(map(dequantized_op, edits(model, deny=deny))) - {None} == lost
+
+
+def test_a_quantiser_for_the_zero_point_alone_keeps_nothing():
+    body = "q, s, z = DynamicQuantizeLinear(x) y = MatMulInteger(q, w, z)"
+    model = parse(f"(float[1, 4] x) => (int32[1, 4] y) {{ {body} }}", w=np.ones((4, 4), np.int8))
+    assert "DynamicQuantizeLinear" in map(dequantized_op, edits(model, target="tensorrt-10.1"))

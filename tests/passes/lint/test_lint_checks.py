@@ -58,7 +58,7 @@ def test_a_refused_rank_is_reported_on_the_users_nodes_only():
 def test_nodes_blocked_by_one_dynamic_shape_are_alike_and_get_the_flag_that_helps():
     model = parse("(float[n] x) => (float[n] y) { a = Relu(x) y = Erf(a) }")
     first, second = lint(model, Target(static_shapes=True))
-    assert first.message == second.message and "--input-shape x:n" in first.help
+    assert first.group == second.group and "--input-shape x:n" in first.steps[0]
 
 
 def test_a_fallback_and_an_unjudged_foreign_op_are_warnings():

@@ -14,7 +14,7 @@ import onnx
 import pytest
 
 from onnx_rewrite import lint
-from onnx_rewrite.cli import main
+from onnx_rewrite.cli import lint_formats, main
 from onnx_rewrite.passes.lint.findings import all_checks
 from tests.models import assert_same, ops, parse, random
 
@@ -63,6 +63,47 @@ def test_text_groups_like_findings_and_ends_with_a_command_that_fixes_them(cli):
     assert "Neg" not in ops(onnx.load("my model.onnx"))
 
 
+def test_refusals_that_differ_in_a_number_or_an_op_are_one_entry(cli):
+    body = "a = LeakyRelu<alpha = 0.5>(x) y = LeakyRelu<alpha = 0.25>(a) b = Abs(k) z = Sign(b)"
+    save("m.onnx", f"(float[2] x, int8[2] k) => (float[2] y, int8[2] z) {{ {body} }}")
+    Path("t.toml").write_text('dtypes = ["float32"]\n[[require]]\nops = "LeakyRelu"\nvalues.alpha = 0')
+    command = "lint m.onnx --target t.toml --select T001"
+    entries = [line for line in cli(command)[1].splitlines() if line.startswith("m.onnx")]
+    assert entries == [
+        "m.onnx: error T001 t refuses LeakyRelu with alpha=0.5, 0.25",
+        "m.onnx: error T001 t refuses Abs, Sign on int8",
+    ]
+    assert cli(f"{command} --verbose")[1].count("m.onnx: ") == 4
+
+
+def test_diff_shows_like_sites_once_and_only_what_fix_would_do(cli):
+    save("m.onnx", "(float[2] x) => (float[2] y) { a = Neg(x) r = Relu(a) b = Neg(r) y = Erf(b) }")
+    files = snapshot()
+    status, out, _ = cli("lint m.onnx --deny Neg,Erf --diff")
+    diff = "--- m.onnx\n+++ m.onnx\n@@ 2 Neg by neg, as at a @@\n- a = Neg(x)\n+ a = Mul(x, -1.0)\n\n"
+    assert status == 1 and diff in out
+    assert "- y = Erf(b)" in cli("lint m.onnx --deny Neg,Erf --diff --unsafe-fixes")[1]
+    assert "@@" not in cli("lint m.onnx --deny Neg --diff --ignore T")[1]
+    assert cli("lint m.onnx --diff --fix")[0] == 2 and snapshot() == files
+
+
+@pytest.mark.parametrize(
+    ("one", "two", "cause"),
+    [
+        ('allow = ["Mul"]', 'allow = ["Sub"]', "T002 no route for Neg suits one and two at once"),
+        ("opset = { max = 13 }", "opset = { min = 17 }", "T005 one, two have no opset in common"),
+    ],
+)
+def test_targets_that_no_one_model_suits_are_not_called_fixable(cli, one, two, cause):
+    save("m.onnx", "(float[2] x) => (float[2] y) { y = Neg(x) }")
+    Path("one.toml").write_text(one)
+    Path("two.toml").write_text(two)
+    assert "To fix" in cli("lint m.onnx --target one.toml")[1]
+    status, out, _ = cli("lint m.onnx --target one.toml --target two.toml --diff")
+    assert status == 1 and cause in out and "To fix" not in out and "@@" not in out
+    assert cli("lower m.onnx -o out.onnx --target one.toml --target two.toml")[0]
+
+
 def test_colour_on_a_terminal_unless_refused(cli, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True, raising=False)
@@ -109,6 +150,18 @@ def test_sarif_is_valid(cli):
     places = [result["locations"][0]["physicalLocation"]["artifactLocation"]["uri"] for result in run["results"]]
     assert places == ["a%20pointer.onnx", "m.onnx"]
     assert [run["tool"]["driver"]["rules"][result["ruleIndex"]]["id"] for result in run["results"]] == ["G002", "T001"]
+
+
+@pytest.mark.parametrize(("limit", "value"), [("_MOST_RESULTS", 30), ("_MOST_BYTES", 9000)])
+def test_sarif_keeps_within_limits_with_the_errors_first(cli, monkeypatch, limit, value):
+    for number in range(60):
+        save(f"{number}.onnx", f"(float[2] x) => (float[2] y) {{ idle = Abs(x) y = Op{number}(x) }}")
+    monkeypatch.setattr(lint_formats, limit, value)
+    [run] = json.loads(cli("lint . --format sarif")[1])["runs"]
+    assert {result["level"] for result in run["results"]} == {"error"}
+    note = run["invocations"][0]["toolExecutionNotifications"][0]["message"]["text"]
+    assert note.startswith(f"{120 - len(run['results'])} more results")
+    assert all(len(rule["fullDescription"]["text"]) <= 1024 for rule in run["tool"]["driver"]["rules"])
 
 
 def test_one_bad_file_hides_nothing(cli):

@@ -10,7 +10,9 @@ from pathlib import Path
 import onnx
 
 from tests.models import assert_same, ops, parse, random
+from tests.passes.lint.test_lint_command import NORM
 
+EXTERNAL = {"save_as_external_data": True, "location": "big.data"}
 PROJECT = Path(__file__).parents[3]
 PARTS = "rewrite patterns passes cli setup.cfg pyproject.toml README.md LICENSE .pre-commit-hooks.yaml"
 
@@ -57,3 +59,14 @@ def test_a_commit_is_refused_fixed_and_accepted(tmp_path):
     fixed = onnx.load(work / "model.onnx")
     assert "ReduceL2" not in ops(fixed)
     assert_same(model, fixed, x=random(2, 4))
+
+    onnx.save(parse(NORM.replace("ReduceL2", "ReduceSum"), w=random(64, 64)), work / "big.onnx", **EXTERNAL)
+    call("git", "add", "big.onnx")
+    assert "big.data, which is not in the commit" in call("git", "commit", "-m", "Forget the data", status=1)
+    call("git", "add", "big.data")
+    call("git", "commit", "-m", "Add a large model")
+    (work / "onnx-rewrite.toml").write_text('deny = "Sqrt"\n')
+    assert "refuses Sqrt" in call("git", "commit", "-am", "Change only the settings", status=1)
+    call("git", "restore", ".")
+    (work / "big.data").unlink()
+    assert "G003" in call("git", "commit", "-am", "Only delete a file", status=1)
