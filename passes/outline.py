@@ -96,6 +96,15 @@ class Outline(Index):
         _copy_metadata(source, proto.graph)
         return self.stored.with_proto(proto)
 
+    def require_ranks(self, crossing: Sequence[str]) -> None:
+        """ONNX's checker refuses an input or output without a shape."""
+        cut = {name: self.type_of(name) for name in crossing if name not in self.graph.outputs}
+        if unranked := [name for name, type_ in cut.items() if type_.shape is None and not type_.containers]:
+            raise UsageError(
+                f"the model cannot be cut at {listed(unranked)}, whose rank is not known; "
+                "declare it in value_info, or cut elsewhere"
+            )
+
     def _declaration(self, name: str) -> onnx.ValueInfoProto:
         declared = self.graph.declared.get(name)
         if declared is not None and name in self.graph.outputs:

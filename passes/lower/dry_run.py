@@ -12,15 +12,16 @@ from onnx_rewrite.ir.types import DType
 from onnx_rewrite.ir.walk import copied
 from onnx_rewrite.passes.fuse import fuse
 from onnx_rewrite.passes.lower import surgeon
-from onnx_rewrite.passes.lower.interface import convert_ends, convert_scalars, refused_ends, with_vectors
+from onnx_rewrite.passes.lower.hints import hints_for
+from onnx_rewrite.passes.lower.interface import ConvertedIO, converted_io, refused_ends, with_vectors
 from onnx_rewrite.passes.lower.ir_version import inlining_if_needed
 from onnx_rewrite.passes.simplify import simplify
-from onnx_rewrite.planning.ends import refused_scalars
-from onnx_rewrite.planning.hints import flag_hints, start_hint
+from onnx_rewrite.planning.blockers import Blocker
 from onnx_rewrite.planning.plan import Pass, Plan, Request, plan
+from onnx_rewrite.planning.refusal import at_own_nodes
 from onnx_rewrite.storage import Stored
 from onnx_rewrite.support.errors import UsageError
-from onnx_rewrite.support.text import listed, printable, suggestion
+from onnx_rewrite.support.text import printable, suggestion
 
 if TYPE_CHECKING:
     from onnx_rewrite.verification import Inputs
@@ -54,21 +55,14 @@ class DryRun:
         return [*dtypes, *(f"{printable(name)} now has the shape [1], not []" for name in self.vectors)]
 
     @cached_property
-    def hints(self) -> list[str]:
-        """What would give blocked nodes a route."""
-        hints = flag_hints(self.plan)
-        if self.refused_ends and not self.converts_io:
-            hints.append(f"The target lacks the dtype of {listed(list(self.refused_ends))}.{self._conversion_hint()}")
-        return [*hints, *filter(None, [start_hint(self.plan)])]
+    def blockers(self) -> list[Blocker]:
+        """The plan's, at the user's own nodes."""
+        return at_own_nodes(self.plan.blockers, self.plan.edits)
 
-    def _conversion_hint(self) -> str:
-        """Whether --convert-io gives some blocked node a route, by itself or with other flags."""
-        model, ends = convert_ends(self.original.with_proto(copied(self.original.proto)), self.refused_ends)
-        trial = plan(model, replace(self.plan.request, converted_ends=ends))
-        if {blocker.location for blocker in self.plan.blockers} - {blocker.location for blocker in trial.blockers}:
-            return " --convert-io changes it."
-        others = flag_hints(trial)
-        return " ".join([" --convert-io changes it, but is not enough.", *others]) if others else ""
+    @cached_property
+    def hints(self) -> list[str]:
+        """The next steps for blocked nodes. Each was tried, or says that it was not."""
+        return hints_for(self.plan)
 
 
 def _observed(model: Stored, inputs: Inputs) -> dict[str, Facts]:
@@ -87,15 +81,11 @@ def dry_run(
 ) -> DryRun:
     """With `on_copy`, writing the plan leaves `original` as it is."""
     request = replace(request, target=inlining_if_needed(request.target, original.proto))
-    scalars = refused_scalars(original.proto, request.target) if convert_io else []
-    if scalars:
-        inputs = None if inputs is None else with_vectors(inputs, original.proto, scalars)
-        original = convert_scalars(original.with_proto(copied(original.proto)), scalars)
-        request = replace(request, input_shapes={n: s for n, s in request.input_shapes.items() if n not in scalars})
-    ends = refused_ends(original.proto, request.target)
-    if convert_io and ends:
-        original, converted = convert_ends(original.with_proto(copied(original.proto)), ends)
-        request = replace(request, converted_ends=converted)
+    io = converted_io(original, request) if convert_io else ConvertedIO(original, request, {}, [])
+    if io.vectors and inputs is not None:
+        inputs = with_vectors(inputs, original.proto, io.vectors)
+    ends = io.ends if convert_io else refused_ends(original.proto, request.target)
+    original, request = io.model, io.request
     stored = original.with_proto(copied(original.proto)) if on_copy else original
     built_in: list[Pass] = [simplify] if request.target.simplify else []
     for item in [passes] if isinstance(passes, str) or callable(passes) else passes:
@@ -108,4 +98,4 @@ def dry_run(
     if inputs is not None:
         request = replace(request, observe=cache(lambda: _observed(original, inputs)))
     planned = plan(stored, replace(request, passes=list(dict.fromkeys(built_in))))
-    return DryRun(original, planned, ends, convert_io, scalars, inputs)
+    return DryRun(original, planned, ends, convert_io, io.vectors, inputs)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -13,7 +14,9 @@ from onnx_rewrite.ir import types
 from onnx_rewrite.ir.graph import Node
 from onnx_rewrite.ir.model import Model
 from onnx_rewrite.ir.types import DType
-from onnx_rewrite.planning.ends import ConvertedEnd
+from onnx_rewrite.ir.walk import copied
+from onnx_rewrite.planning.ends import ConvertedEnd, refused_scalars
+from onnx_rewrite.planning.plan import Request
 from onnx_rewrite.storage import Stored, load
 from onnx_rewrite.support.errors import UsageError
 from onnx_rewrite.support.text import printable
@@ -46,6 +49,26 @@ def refused_ends(proto: onnx.ModelProto, target: Target) -> dict[str, tuple[DTyp
             if usable := [choice for choice in choices if choice in (target.dtypes or ())]:
                 found[value.name] = dtype, usable[0]
     return found
+
+
+class ConvertedIO(NamedTuple):
+    model: Stored
+    request: Request
+    #: The inputs and outputs that have another dtype, each with the old one and the new.
+    ends: dict[str, tuple[DType, DType]]
+    #: The inputs of rank 0 that now have the shape [1].
+    vectors: list[str]
+
+
+def converted_io(model: Stored, request: Request) -> ConvertedIO:
+    """What --convert-io makes of a model, which is itself left as it is."""
+    if scalars := refused_scalars(model.proto, request.target):
+        model = convert_scalars(model.with_proto(copied(model.proto)), scalars)
+        request = replace(request, input_shapes={n: s for n, s in request.input_shapes.items() if n not in scalars})
+    if ends := refused_ends(model.proto, request.target):
+        model, converted = convert_ends(model.with_proto(copied(model.proto)), ends)
+        request = replace(request, converted_ends=converted)
+    return ConvertedIO(model, request, ends, scalars)
 
 
 def convert_ends(stored: Stored, ends: dict[str, tuple[DType, DType]]) -> tuple[Stored, list[ConvertedEnd]]:

@@ -10,10 +10,9 @@ from onnx_rewrite.passes.lower.dry_run import DryRun, Passes, dry_run
 from onnx_rewrite.passes.lower.full_check import is_spared, write_valid
 from onnx_rewrite.passes.lower.growth import growth_of, measured
 from onnx_rewrite.passes.lower.report import Report, report_of
-from onnx_rewrite.planning.blockers import describe
 from onnx_rewrite.planning.plan import Plan, Request
+from onnx_rewrite.planning.refusal import refusal
 from onnx_rewrite.storage import Stored
-from onnx_rewrite.support.errors import LoweringError
 
 if TYPE_CHECKING:
     from onnx_rewrite.verification import Inputs
@@ -42,8 +41,8 @@ class Lowering:
 
     def written(self, planned: DryRun) -> Lowered:
         """Raises LoweringError where the plan has blockers."""
-        if blockers := planned.plan.blockers:
-            raise LoweringError(describe(blockers, self.request.target.name, planned.hints), blockers)
+        if planned.blockers:
+            raise refusal(planned.blockers, self.request.target.name, planned.hints)
         model, report = written(planned.plan, planned.original, self.verify, planned.conversions)
         return Lowered(model, replace(report, notes=(*self.notes, *report.notes)), planned)
 

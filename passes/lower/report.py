@@ -111,9 +111,8 @@ class Report:
         for blocker in self.kept:
             kept.setdefault(blocker.op, []).append(blocker)
         for op, nodes in kept.items():
-            reason = nodes[0].reasons[0] if nodes[0].reasons else "there is no rule for it"
             where = listed([node.location for node in nodes])
-            yield f"warning: kept {len(nodes):,} {printable(op)} ({where}): {printable(reason)}"
+            yield f"warning: kept {len(nodes):,} {printable(op)} ({where}): {printable(nodes[0].why)}"
         if self.unused_rules:
             yield f"note: {listed(self.unused_rules)} did not fire; `onnx-rewrite rules why` shows the nearest miss"
         on_backend = self.toolchain and self.toolchain.verification

@@ -10,6 +10,7 @@ from typing import Any
 from onnx_rewrite.ir.traits import CONSTANT
 from onnx_rewrite.ir.types import from_proto
 from onnx_rewrite.ir.walk import copied, op_of
+from onnx_rewrite.passes import partition
 from onnx_rewrite.passes.lower.full_check import repair_original
 from onnx_rewrite.passes.lower.ir_version import inlining_if_needed
 from onnx_rewrite.passes.lower.lowering import written
@@ -17,14 +18,14 @@ from onnx_rewrite.passes.lower.report import Report
 from onnx_rewrite.passes.models import load
 from onnx_rewrite.passes.options import Rules, Targets, request_for
 from onnx_rewrite.passes.outline import Outline
-from onnx_rewrite.passes.split import checking, placement
+from onnx_rewrite.passes.partition.refusals import plan_part
+from onnx_rewrite.passes.split import checking
 from onnx_rewrite.passes.split.parts import Parts, SplitReport
-from onnx_rewrite.passes.split.refusals import plan_part
-from onnx_rewrite.planning.blockers import describe
 from onnx_rewrite.planning.pinning import Shapes
 from onnx_rewrite.planning.plan import Request
+from onnx_rewrite.planning.refusal import at_own_nodes, refusal
 from onnx_rewrite.storage import Stored
-from onnx_rewrite.support.errors import LoweringError, UsageError
+from onnx_rewrite.support.errors import UsageError
 from onnx_rewrite.support.progress import status_line
 from onnx_rewrite.support.text import listed
 from onnx_rewrite.terms.premises import Ranges
@@ -84,15 +85,15 @@ def split(
         if input_shapes:
             outline.declare_sizes()
         if at:
-            early, chosen, refused = set[int](), placement.up_to(outline, at), dict[int, str]()
+            early, chosen, refused = set[int](), partition.up_to(outline, at), dict[int, str]()
         else:
-            early, chosen, refused = placement.for_target(outline, request, rewrite, tail_on_host)
+            early, chosen, refused = partition.for_target(outline, request, rewrite, tail_on_host)
         rest = outline.behind(outline.graph.outputs) - early - chosen - outline.constant_nodes
-        prepared, crossing = placement.crossing(outline, early), [*at, *placement.crossing(outline, chosen)]
+        prepared, crossing = partition.crossing(outline, early), [*at, *partition.crossing(outline, chosen)]
         crossing = list(dict.fromkeys(crossing))
         parts = {"before": outline.part(early, prepared)} if early else {}
         parts |= {"device": outline.part(chosen, crossing), "host": outline.part(rest, outline.graph.outputs)}
-        _require_ranks(outline, [*prepared, *crossing])
+        outline.require_ranks([*prepared, *crossing])
         verification = checking.verify_cut(original, parts, inputs, request) if verify else None
         lowering = None
         if has_target:
@@ -117,7 +118,7 @@ def _lowered(
     part = parts["device"]
     planned = plan_part(part.with_proto(copied(part.proto)), request)
     if planned.blockers:
-        raise LoweringError(describe(planned.blockers, request.target.name), planned.blockers)
+        raise refusal(at_own_nodes(planned.blockers, planned.edits), request.target.name)
     result, report = written(planned, part, verify)
     if not (report.rewritten or report.kept or report.caveats or report.opsets[0] != report.opsets[1]):
         return result, None
@@ -137,13 +138,3 @@ def _notes(outline: Outline, at: Sequence[str], crossing: Sequence[str], host: s
         yield f"the host also needs {listed(others)} from the device"
     if parted := [name for name in at if host.intersection(outline.paired(outline.producer[name]))]:
         yield f"the cut at {listed(parted)} separates a Q/DQ pair, which some converters refuse"
-
-
-def _require_ranks(outline: Outline, crossing: Sequence[str]) -> None:
-    """ONNX's checker refuses an input or output without a shape."""
-    types = {name: outline.type_of(name) for name in crossing if name not in outline.graph.outputs}
-    if unranked := [name for name, type_ in types.items() if type_.shape is None and not type_.containers]:
-        raise UsageError(
-            f"the model cannot be cut at {listed(unranked)}, whose rank is not known; "
-            "declare it in value_info, or cut elsewhere"
-        )

@@ -46,7 +46,8 @@ def check_ends(context: RewriteContext, ends: Sequence[ConvertedEnd]) -> Checked
                     require_exact(term, new)
                     checked.basis.update(application.basis)
         except NotApplicable as reason:
-            checked.unfit.append(Blocker(name, "--convert-io", (), f"{old.name} as {new.name}", (str(reason),)))
+            why = str(reason)
+            checked.unfit.append(Blocker(name, "--convert-io", (), f"{old.name} as {new.name}", (why,), why))
     return checked
 
 
@@ -62,5 +63,5 @@ def refused_scalars(proto: onnx.ModelProto, target: Target) -> list[str]:
 
 
 def scalar_blockers(proto: onnx.ModelProto, target: Target) -> list[Blocker]:
-    reasons = ("--convert-io gives it the shape [1]",)
-    return [Blocker(name, "input", (), "an input of rank 0", reasons) for name in refused_scalars(proto, target)]
+    why = "only --convert-io may give it the shape [1]"
+    return [Blocker(name, "input", (), "an input of rank 0", (why,), why) for name in refused_scalars(proto, target)]

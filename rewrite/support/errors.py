@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from onnx_rewrite.support.records import plain
+
 
 class Error(Exception):
     """The base of every error that this package raises on purpose."""
@@ -31,12 +33,30 @@ class RuleError(Error):
 
 
 class VerificationError(Error):
-    """The result's outputs differ from the original's, or it fails ONNX's check where the original passes."""
+    """The result's outputs differ from the original's, or it fails ONNX's check where the original passes.
+
+    `verification` is what was found, where the two models were compared.
+    """
+
+    def __init__(self, message: str, verification: Any = None) -> None:
+        super().__init__(message)
+        self.verification = verification
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"status": "differs", "message": str(self), "verification": plain(self.verification)}
 
 
 class LoweringError(Error):
-    """Some nodes have no route to the target. `blockers` has a `Blocker` for each."""
+    """Some nodes have no route to the target.
 
-    def __init__(self, message: str, blockers: Sequence[Any] = ()) -> None:
+    `blockers` has a `Blocker` for each, and `hints` the next steps. `details` is the message with the search's reasons.
+    """
+
+    def __init__(
+        self, message: str, blockers: Sequence[Any] = (), hints: Sequence[str] = (), details: str = ""
+    ) -> None:
         super().__init__(message)
-        self.blockers = tuple(blockers)
+        self.blockers, self.hints, self.details = tuple(blockers), tuple(hints), details or message
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"status": "refused", "message": str(self), "blockers": plain(self.blockers), "hints": list(self.hints)}

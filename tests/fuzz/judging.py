@@ -1,5 +1,6 @@
 """What must hold of every call of `lower`, judged without the product's verifier."""
 
+import re
 import traceback
 from collections import Counter
 from contextlib import nullcontext
@@ -102,24 +103,23 @@ def _blocked(refusal):
 
 
 def _hinted(case, message):
-    """The case with one of the flags that a refusal suggests, or None."""
-    first, choices = case.samples[0], []
-    if further := message.partition("but is not enough.")[2]:
-        return _hinted(with_options(case, convert_io=True), further)
-    if ranges := stated_ranges(message):
+    """The case with the flags that a refusal suggests, or None."""
+    first, hinted = case.samples[0], case
+    flags = "".join(re.findall(r"^Tried: .* a route with (.*)", message, re.MULTILINE))
+    if ranges := stated_ranges(flags):
         ranges = case.options.get("input_ranges", {}) | ranges
         given = {"inputs": within(case.options["inputs"], ranges)} if "inputs" in case.options else {}
-        choices.append(with_options(case, input_ranges=ranges, **given))
-    if "--inputs FILE" in message:
-        choices.append(with_options(case, inputs=within(first, case.options.get("input_ranges", {}))))
-    if "--convert-io changes" in message:
-        choices.append(with_options(case, convert_io=True))
-    if "--freeze-weights" in message:
-        choices.append(with_options(case, freeze_weights=True))
-    if "more nodes have a route: --input-shape" in message:
+        hinted = with_options(hinted, input_ranges=ranges, **given)
+    if "--convert-io" in flags:
+        hinted = with_options(hinted, convert_io=True)
+    if "--freeze-weights" in flags:
+        hinted = with_options(hinted, freeze_weights=True)
+    if "--input-shape" in flags:
         alike = [feeds for feeds in case.samples if shapes_of(feeds) == shapes_of(first)]
-        choices.append(replace(with_options(case, input_shapes=shapes_of(first)), samples=alike))
-    return choices[len(case.model.graph.node) % len(choices)] if choices else None
+        hinted = replace(with_options(hinted, input_shapes=shapes_of(first)), samples=alike)
+    if not flags and "--inputs FILE" in message:
+        hinted = with_options(case, inputs=within(first, case.options.get("input_ranges", {})))
+    return None if hinted is case else hinted
 
 
 def _require(holds, kind, detail=""):

@@ -84,7 +84,7 @@ def test_a_rule_that_is_wrong_only_on_large_integers_is_found():
 
 
 def test_a_hint_that_does_not_help_is_found(monkeypatch):
-    monkeypatch.setattr(dry_run, "flag_hints", lambda plan: ["Try --freeze-weights."])
+    monkeypatch.setattr(dry_run, "hints_for", lambda plan: ["Tried: every node has a route with --freeze-weights"])
     case = replace(subtractions()[0], options={"target": {"allow": ["Tanh"]}})
     assert judge(case).kind == "useless hint"
 

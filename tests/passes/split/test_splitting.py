@@ -8,7 +8,7 @@ import pytest
 from onnx_rewrite import LoweringError, Target, UsageError, VerificationError, decomposes, lower, op, require, split
 from onnx_rewrite.cli import main
 from onnx_rewrite.passes.outline import Outline
-from onnx_rewrite.passes.split.mincut import source_side
+from onnx_rewrite.passes.partition.mincut import source_side
 from tests.models import ops, parse, random, run
 
 X = random(1, 2, 4, 4)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from onnx_rewrite.passes.outline import Outline
-from onnx_rewrite.planning.blockers import describe
 from onnx_rewrite.planning.plan import Plan, Request, plan
+from onnx_rewrite.planning.refusal import refusal
 from onnx_rewrite.storage import Stored
-from onnx_rewrite.support.errors import LoweringError
+from onnx_rewrite.support.budget import Budget
 
 
 @dataclass
@@ -19,20 +18,20 @@ class Refusals:
     rewritable: set[int] = field(default_factory=set)
 
 
-def plan_part(part: Stored, request: Request) -> Plan:
+def plan_part(part: Stored, request: Request, budget: Budget | None = None) -> Plan:
     inputs = {value.name for value in part.proto.graph.input}
     shapes = {name: shape for name, shape in request.input_shapes.items() if name in inputs}
     ranges = {name: ends for name, ends in request.input_ranges.items() if name in inputs}
-    return plan(part, replace(request, input_shapes=shapes, input_ranges=ranges))
+    return plan(part, replace(request, input_shapes=shapes, input_ranges=ranges), budget)
 
 
-def refusals(outline: Outline, chosen: Collection[int], outputs: Sequence[str], request: Request) -> Refusals:
-    """What is refused in the part that has these nodes and outputs. A node answers for its bodies and its function."""
-    planned, found = plan_part(outline.part(chosen, outputs), request), Refusals()
+def refusals(outline: Outline, planned: Plan) -> Refusals:
+    """What is refused in the plan for the model or a part of it. A node answers for its bodies and its function."""
+    request, found = planned.request, Refusals()
     found.rewritable = {outline.producer[e.origin] for e in planned.edits if e.rules and e.origin in outline.producer}
     falling_back = [kept for kept in planned.kept if not request.target.tolerates(kept.op, planned.opset)]
     for blocker in (*planned.blockers, *falling_back):
         if blocker.origin not in outline.producer:
-            raise LoweringError(describe([blocker], request.target.name), [blocker])
+            raise refusal([blocker], request.target.name)
         found.blocked.setdefault(outline.producer[blocker.origin], blocker.refused)
     return found

@@ -1,4 +1,4 @@
-"""Which nodes run on the device."""
+"""Which nodes run on the device. `split` cuts there; `lower` and `targets fit` ask whether that would help."""
 
 from __future__ import annotations
 
@@ -12,11 +12,13 @@ from onnx_rewrite.ir.facts import MASK
 from onnx_rewrite.ir.index import reached
 from onnx_rewrite.ir.types import is_float
 from onnx_rewrite.passes.outline import Outline
-from onnx_rewrite.passes.split.mincut import source_side
-from onnx_rewrite.passes.split.refusals import Refusals, refusals
-from onnx_rewrite.planning.plan import Request
-from onnx_rewrite.support.errors import LoweringError, UsageError
-from onnx_rewrite.support.text import listed, printable, suggestion
+from onnx_rewrite.passes.partition.mincut import source_side
+from onnx_rewrite.passes.partition.refusals import Refusals, plan_part, refusals
+from onnx_rewrite.planning.plan import Plan, Request
+from onnx_rewrite.storage import Stored
+from onnx_rewrite.support.budget import Budget
+from onnx_rewrite.support.errors import LoweringError, ModelError, UsageError
+from onnx_rewrite.support.text import counted, listed, printable, suggestion
 from onnx_rewrite.targets import Target
 
 #: What a toolchain merges into the layer before it, where its other operands are constant.
@@ -67,9 +69,33 @@ def _hint(outline: Outline, name: str) -> str:
     return suggestion(name, outline.producer)
 
 
-def for_target(outline: Outline, request: Request, rewrite: bool, tail_on_host: bool) -> Placement:
+def share_on_device(stored: Stored, request: Request, planned: Plan | None, budget: Budget) -> str | None:
+    """How much `split` keeps on the device, as in "3 of 4 layers". None where it fails, or keeps none of the layers."""
+    if request.passes or request.exact:  # `split` has neither
+        request, planned = replace(request, passes=(), exact=False), None
+    try:
+        outline = Outline(stored.with_proto(walk.copied(stored.proto)) if request.input_shapes else stored, request)
+        if request.input_shapes:
+            outline.declare_sizes()
+        before, device, _ = for_target(outline, replace(request, whole=stored), True, False, planned, budget)
+        outline.require_ranks([*crossing(outline, before), *crossing(outline, device)])
+    except (LoweringError, ModelError, UsageError):
+        return None
+    live = outline.behind(outline.graph.outputs) - outline.constant_nodes
+    layers = {index for index in live if _is_heavy(outline, index)}
+    counts, noun = (layers, "layer") if layers else (live, "node")
+    return (
+        f"{len(counts & device):,} of {counted(len(counts), noun)}" if counts & device and not budget.is_spent else None
+    )
+
+
+def for_target(
+    outline: Outline, request: Request, rewrite: bool, tail_on_host: bool, planned: Plan | None = None,
+    budget: Budget | None = None,
+) -> Placement:  # fmt: skip
+    """`planned` is the plan for the whole model, if the caller has it."""
     live = outline.behind(outline.graph.outputs)
-    found = refusals(outline, live, outline.graph.outputs, request)
+    found = refusals(outline, planned or plan_part(outline.part(live, outline.graph.outputs), request, budget))
     if not rewrite:
         found = Refusals({index: outline.nodes[index].op for index in found.rewritable} | found.blocked)
     live -= outline.constant_nodes
@@ -81,7 +107,7 @@ def for_target(outline: Outline, request: Request, rewrite: bool, tail_on_host: 
         if not (device := rest.place(found, tail_on_host)):
             break
         # A route may have relied on a neighbour that is now on the other side.
-        more = refusals(outline, device, crossing(outline, device), request).blocked
+        more = refusals(outline, plan_part(outline.part(device, crossing(outline, device)), request, budget)).blocked
         if not more:
             refused = {index: outline.nodes[index].op for index in found.rewritable & live} | found.blocked
             return Placement(before, device, {index: refused[index] for index in sorted(refused.keys() - device)})
@@ -91,14 +117,14 @@ def for_target(outline: Outline, request: Request, rewrite: bool, tail_on_host: 
         raise UsageError("the model has no node that could run on a device")
     raise LoweringError(
         f"nothing is left for the device: every node comes after one that {printable(request.target.name)} refuses, "
-        f"starting with {listed(first)}; `onnx-rewrite lint` gives the reasons"
+        f"starting with {listed(first)}; `onnx-rewrite lower` says why, and what helps"
     )
 
 
 class _Placer:
     def __init__(self, outline: Outline, nominal: Outline, target: Target, live: set[int]) -> None:
         self.outline, self._nominal, self.target, self.live = outline, nominal, target, live
-        self._heavy = {index for index in live if self._is_heavy(index)}
+        self._heavy = {index for index in live if _is_heavy(outline, index)}
 
     def before_the_device(self, refused: Refusals) -> set[int]:
         """The refused nodes at the model's start, and more up to a narrow place, if that frees most of its layers."""
@@ -190,11 +216,12 @@ class _Placer:
         shape = self._nominal.type_of(name).shape or type_.shape
         return type_.dtype.itemsize * math.prod(size if isinstance(size, int) else _NOMINAL_SIZE for size in shape)
 
-    def _is_heavy(self, index: int) -> bool:
-        functions = self.outline.model.functions
-        nodes = list(walk.nested([self.outline.nodes[index].proto]))
-        nodes += [node for key in walk.called(nodes, functions) for node in walk.nested(functions[key].node)]
-        return any(traits.is_layer(node.op_type) for node in nodes if walk.callee(node) not in functions)
+
+def _is_heavy(outline: Outline, index: int) -> bool:
+    functions = outline.model.functions
+    nodes = list(walk.nested([outline.nodes[index].proto]))
+    nodes += [node for key in walk.called(nodes, functions) for node in walk.nested(functions[key].node)]
+    return any(traits.is_layer(node.op_type) for node in nodes if walk.callee(node) not in functions)
 
 
 def _with_nominal_sizes(outline: Outline, request: Request) -> Outline:
