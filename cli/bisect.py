@@ -10,8 +10,8 @@ The exit status is 0 if nothing differs beyond rounding, 1 if something does, an
 from __future__ import annotations
 
 import argparse
-import json
 
+from onnx_rewrite.cli.reports import add_report_flags, print_report
 from onnx_rewrite.cli.verify import add_comparison_flags
 
 
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--precision", metavar="TYPE", help="float32, float16, bfloat16 or int8: the rounding that is no fault")
     add("--timeout", type=float, metavar="SECONDS", help="when a run counts as hung (default: 60, more if large)")
     add("--thorough", action="store_true", help="look at each node that is not exact, however many runs that takes")
-    add("--format", choices=("text", "json"), default="text")
+    add_report_flags(parser)
     add("--html", metavar="FILE", help="also write the report as a page")
 
 
@@ -30,6 +30,6 @@ def run(arguments: argparse.Namespace) -> int:
     from onnx_rewrite.passes.bisect import bisect
 
     names = ("backend", "python", "folder", "precision", "timeout", "thorough", "html")
-    found = bisect(arguments.original, arguments.result, arguments.inputs, **{n: getattr(arguments, n) for n in names})
-    print(json.dumps(found.to_dict(), indent=2) if arguments.format == "json" else found)
-    return {"agrees": 0, "waiting": 3}.get(found.status, 1)
+    options = {name: getattr(arguments, name) for name in names}
+    found = print_report(arguments, lambda: bisect(arguments.original, arguments.result, arguments.inputs, **options))
+    return {"agrees": 0, "waiting": 3}.get(found.status, 1) if found else 1

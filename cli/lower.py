@@ -11,10 +11,16 @@ from __future__ import annotations
 
 import argparse
 import os
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from onnx_rewrite.cli.options import add_plan_flags, given_settings
+from onnx_rewrite.cli.reports import add_report_flags, print_report
 from onnx_rewrite.cli.verify import BACKENDS
 from onnx_rewrite.support.errors import UsageError
+
+if TYPE_CHECKING:
+    from onnx_rewrite.passes.lower.report import Report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", required=True, metavar="OUT", help="where to write the result; may be IN")
     add_plan_flags(parser)
     parser.add_argument("--no-verify", dest="verify", action="store_false", help="do not run the two models")
+    add_report_flags(parser, may_refuse=True)
     add = parser.add_argument_group("with the toolchain at hand").add_argument
     add("--backend", metavar="NAME", help=f"the result must be right there: {BACKENDS}")
     add("--python", metavar="PATH", help="the interpreter or virtual environment that has the backend")
@@ -31,6 +38,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    return 0 if print_report(arguments, lambda: _lower(arguments)) else 1
+
+
+def _lower(arguments: argparse.Namespace) -> Report:
     from pathlib import Path
 
     from onnx_rewrite.passes.lower.interface import input_names
@@ -52,10 +63,8 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.save_target is not None:
         result.save_target(arguments.save_target)
     result.save(arguments.output)
-    print(result.report)
-    if file is not None:
-        print(f"note: with the settings in {printable(file.path)}; --isolated leaves them out")
-    return 0
+    notes = [f"with the settings in {printable(file.path)}; --isolated leaves them out"] if file else []
+    return replace(result.report, notes=(*result.report.notes, *notes))
 
 
 def _check_target_path(arguments: argparse.Namespace) -> None:

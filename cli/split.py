@@ -10,8 +10,13 @@ of the model, such as a lookup of tokens, before.onnx runs on the host first.
 from __future__ import annotations
 
 import argparse
+from typing import TYPE_CHECKING
 
 from onnx_rewrite.cli.options import add_rules_flag, add_target_flags, input_range, input_shape, names
+from onnx_rewrite.cli.reports import add_report_flags, print_report
+
+if TYPE_CHECKING:
+    from onnx_rewrite.passes.split.parts import SplitReport
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,9 +33,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tail-on-host", action="store_true", help="end the device's part at the last layers, before any decoding")
     add("--inputs", metavar="FILE.npz", help="arrays by input name to verify on and to bound values by")
     add("--no-verify", dest="verify", action="store_false", help="do not run the models")
+    add_report_flags(parser, may_refuse=True)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    return 0 if print_report(arguments, lambda: _split(arguments)) else 1
+
+
+def _split(arguments: argparse.Namespace) -> SplitReport:
     from onnx_rewrite.passes.split import split
 
     parts = split(
@@ -49,5 +59,4 @@ def run(arguments: argparse.Namespace) -> int:
         tail_on_host=arguments.tail_on_host,
     )
     parts.save(arguments.output)
-    print(parts.report)
-    return 0
+    return parts.report

@@ -10,6 +10,8 @@ from __future__ import annotations
 
 import argparse
 
+from onnx_rewrite.cli.reports import add_report_flags, print_report
+
 BACKENDS = "a name such as openvino or rknn, command:TEXT or file.py:function"
 
 
@@ -18,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--precision", metavar="TYPE", help="float32, float16 or bfloat16: the rounding to allow")
     add("--timeout", type=float, default=600, metavar="SECONDS", help="for one run on the backend (default: 600)")
+    add_report_flags(parser)
 
 
 def add_comparison_flags(parser: argparse.ArgumentParser) -> None:
@@ -39,6 +42,5 @@ def run(arguments: argparse.Namespace) -> int:
     from onnx_rewrite.passes.verify import verify
 
     options = {name: getattr(arguments, name) for name in ("backend", "python", "precision", "timeout")}
-    verification = verify(arguments.original, arguments.result, arguments.inputs, **options)
-    print(verification)
-    return 0 if verification.status in ("verified", "accepted") else 1
+    found = print_report(arguments, lambda: verify(arguments.original, arguments.result, arguments.inputs, **options))
+    return 0 if found and found.status in ("verified", "accepted") else 1

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import math
 import os
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from onnx_rewrite.passes.bisect.page import as_html
 from onnx_rewrite.passes.bisect.wording import as_text
 from onnx_rewrite.storage import spans, writing
+from onnx_rewrite.support.records import plain
 from onnx_rewrite.verification.results import Metrics
 
 Status = Literal["agrees", "culprits", "unexplained", "not checked", "waiting"]
@@ -115,18 +115,9 @@ class Bisection:
 
     def to_dict(self) -> dict[str, Any]:
         """Ready for JSON, with None for a number that is not finite."""
-        plain: dict[str, Any] = _plain(self)
-        return plain
+        return dict(plain(self))
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
         """Write one page that needs no other file."""
         with writing.writing_to(Path(path)):
             writing.save_single([spans.Span.of(as_html(self).encode())], Path(path))
-
-
-def _plain(value: Any) -> Any:
-    if is_dataclass(value):
-        return {f.name: _plain(getattr(value, f.name)) for f in fields(value) if f.repr}
-    if isinstance(value, tuple):
-        return list(map(_plain, value))
-    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -54,8 +54,8 @@ class _Outcome(NamedTuple):
         return cls(at_own_nodes(planned.blockers, planned.edits), planned.context.premises.were_asked)
 
 
-def hints_for(failed: Plan) -> list[str]:
-    return list(_Trials(failed).hints())
+def hints_for(failed: Plan, may_convert_io: bool = True) -> list[str]:
+    return list(_Trials(failed).hints(may_convert_io))
 
 
 class _Trials:
@@ -71,12 +71,13 @@ class _Trials:
             if type_.shape is not None and type_.count is None and not type_.containers
         }
 
-    def hints(self) -> Iterator[str]:
+    def hints(self, may_convert_io: bool) -> Iterator[str]:
         if (own := self._failed.context.planner.budget).is_spent:
             yield f"The search spent its budget of {own.steps:,} steps, so it may have missed a route."
         if ends := refused_ends(self._model.proto, self._request.target):
             yield f"The target lacks the dtype of {listed([f'{name} ({old})' for name, (old, _) in ends.items()])}."
-        flags = self._best_flags(bool(ends or refused_scalars(self._model.proto, self._request.target)))
+        scalars = refused_scalars(self._model.proto, self._request.target)
+        flags = self._best_flags(may_convert_io and bool(ends or scalars))
         if flags != _Flags():
             yield from self._describe(flags)
         if (left := self._blocked(flags)) and self._inputs_may_help(flags):
@@ -87,12 +88,12 @@ class _Trials:
         ):
             yield hint
 
-    def _best_flags(self, has_refused_ends: bool) -> _Flags:
+    def _best_flags(self, convert_io: bool) -> _Flags:
         """All that could matter at once, since some help only together; then without each that is not needed.
 
         Each step keeps flags that were tried, so the budget may end it anywhere.
         """
-        most = _Flags(convert_io=has_refused_ends, freeze_weights=bool(self._failed.context.model.variables))
+        most = _Flags(convert_io=convert_io, freeze_weights=bool(self._failed.context.model.variables))
         starts = (self._with_ranges(most._replace(size=size)) for size in ((32, 1, 0) if self._dynamic else (0,)))
         flags = next((start for start in starts if self._blocked(start) < self._blocked(_Flags())), _Flags())
 

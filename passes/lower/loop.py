@@ -24,6 +24,7 @@ from onnx_rewrite.passes.lower.report import ToolchainReport
 from onnx_rewrite.passes.lower.toolchain import BudgetSpent, FailedRun, Toolchain
 from onnx_rewrite.passes.options import TargetSource
 from onnx_rewrite.planning.ends import refused_scalars
+from onnx_rewrite.planning.refusal import causes_of
 from onnx_rewrite.runtime import graphs
 from onnx_rewrite.runtime.run import Runners
 from onnx_rewrite.runtime.under_test import BackendSource, check_options, opened
@@ -263,7 +264,7 @@ class _Loop:
             self._remarks += [f"with {guess.parent.name}: {error}"] if explains else []
             return None
         if explains:
-            refused = listed(list(dict.fromkeys(blocker.refused for blocker in planned.plan.blockers)))
+            refused = listed([cause.refused for cause in causes_of(planned.blockers)])
             self._remarks += [f"there is no route for {refused}", *planned.hints]
         return None
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from onnx_rewrite.ir.traits import works_on_codes
+from onnx_rewrite.passes.changes import dequantized_op
 from onnx_rewrite.passes.lower.growth import Growth
 from onnx_rewrite.planning.blockers import Blocker
 from onnx_rewrite.planning.plan import Plan
-from onnx_rewrite.planning.sweep import Edit
+from onnx_rewrite.support.records import plain
 from onnx_rewrite.support.text import counted, listed, printable
 from onnx_rewrite.terms.rule import Rule
 
@@ -88,6 +88,10 @@ class Report:
     def __str__(self) -> str:
         return "\n".join(self._lines())
 
+    def to_dict(self) -> dict[str, Any]:
+        """Ready for JSON, with None for a number that is not finite."""
+        return {"status": "lowered", **plain(self), "caveats": list(self.caveats)}
+
     def _lines(self) -> Iterator[str]:
         if self.dequantized:
             lost = listed([f"{count:,} {op}" for op, count in self.dequantized.items()], 4)
@@ -143,15 +147,8 @@ def report_of(plan: Plan, conversions: Iterable[str]) -> Report:
         _unknown_ops(plan),
         tuple(rule.name for rule in own if rule not in used),
         (plan.context.model.opset, plan.opset),
-        dict(Counter(edit.before[-1].op for edit in plan.edits if _loses_quantization(edit))),
+        dict(Counter(filter(None, map(dequantized_op, plan.edits)))),
     )
-
-
-def _loses_quantization(edit: Edit) -> bool:
-    """A route that only rounds its result at the end has done its sums in floats."""
-    op, made = edit.before[-1].op, {node.op for node in edit.after}
-    made -= set() if "QuantizeLinear" in op else {"QuantizeLinear"}
-    return bool(edit.rules) and works_on_codes(op) and not any(map(works_on_codes, made))
 
 
 def _notes(plan: Plan, rules: Mapping[Rule, set[str]]) -> Iterator[str]:

@@ -27,7 +27,7 @@ def verified(planned: DryRun, result: Stored) -> Verification:
     ranges = {name: ends for name, (old, _) in planned.converted_ends.items() if (ends := _range_of(old))}
     verification = verify_plan(planned.original, result, planned.plan, planned.inputs, ranges)
     if verification.status == "differs":
-        raise VerificationError(f"the result {verification}")
+        raise VerificationError(f"the result {verification}", verification)
     return verification
 
 

@@ -13,7 +13,7 @@ from onnx_rewrite.ir.index import reached
 from onnx_rewrite.ir.types import is_float
 from onnx_rewrite.passes.outline import Outline
 from onnx_rewrite.passes.partition.mincut import source_side
-from onnx_rewrite.passes.partition.refusals import Refusals, plan_part, refusals
+from onnx_rewrite.passes.partition.refusals import Refusals, plan_part, plan_whole, refusals
 from onnx_rewrite.planning.plan import Plan, Request
 from onnx_rewrite.storage import Stored
 from onnx_rewrite.support.budget import Budget
@@ -77,7 +77,9 @@ def share_on_device(stored: Stored, request: Request, planned: Plan | None, budg
         outline = Outline(stored.with_proto(walk.copied(stored.proto)) if request.input_shapes else stored, request)
         if request.input_shapes:
             outline.declare_sizes()
-        before, device, _ = for_target(outline, replace(request, whole=stored), True, False, planned, budget)
+        request = replace(request, whole=stored)
+        planned = planned or plan_whole(outline, request, budget)
+        before, device, _ = for_target(outline, request, planned, budget=budget)
         outline.require_ranks([*crossing(outline, before), *crossing(outline, device)])
     except (LoweringError, ModelError, UsageError):
         return None
@@ -90,12 +92,11 @@ def share_on_device(stored: Stored, request: Request, planned: Plan | None, budg
 
 
 def for_target(
-    outline: Outline, request: Request, rewrite: bool, tail_on_host: bool, planned: Plan | None = None,
+    outline: Outline, request: Request, planned: Plan, rewrite: bool = True, tail_on_host: bool = False,
     budget: Budget | None = None,
 ) -> Placement:  # fmt: skip
-    """`planned` is the plan for the whole model, if the caller has it."""
-    live = outline.behind(outline.graph.outputs)
-    found = refusals(outline, planned or plan_part(outline.part(live, outline.graph.outputs), request, budget))
+    """`planned` is the plan for the whole model."""
+    live, found = outline.behind(outline.graph.outputs), refusals(outline, planned)
     if not rewrite:
         found = Refusals({index: outline.nodes[index].op for index in found.rewritable} | found.blocked)
     live -= outline.constant_nodes
@@ -117,7 +118,7 @@ def for_target(
         raise UsageError("the model has no node that could run on a device")
     raise LoweringError(
         f"nothing is left for the device: every node comes after one that {printable(request.target.name)} refuses, "
-        f"starting with {listed(first)}; `onnx-rewrite lower` says why, and what helps"
+        f"starting with {listed(first)}"
     )
 
 

@@ -25,6 +25,11 @@ def plan_part(part: Stored, request: Request, budget: Budget | None = None) -> P
     return plan(part, replace(request, input_shapes=shapes, input_ranges=ranges), budget)
 
 
+def plan_whole(outline: Outline, request: Request, budget: Budget | None = None) -> Plan:
+    outputs = outline.graph.outputs
+    return plan_part(outline.part(outline.behind(outputs), outputs), request, budget)
+
+
 def refusals(outline: Outline, planned: Plan) -> Refusals:
     """What is refused in the plan for the model or a part of it. A node answers for its bodies and its function."""
     request, found = planned.request, Refusals()

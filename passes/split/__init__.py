@@ -12,22 +12,23 @@ from onnx_rewrite.ir.types import from_proto
 from onnx_rewrite.ir.walk import copied, op_of
 from onnx_rewrite.passes import partition
 from onnx_rewrite.passes.lower.full_check import repair_original
+from onnx_rewrite.passes.lower.hints import hints_for
 from onnx_rewrite.passes.lower.ir_version import inlining_if_needed
 from onnx_rewrite.passes.lower.lowering import written
 from onnx_rewrite.passes.lower.report import Report
 from onnx_rewrite.passes.models import load
 from onnx_rewrite.passes.options import Rules, Targets, request_for
 from onnx_rewrite.passes.outline import Outline
-from onnx_rewrite.passes.partition.refusals import plan_part
+from onnx_rewrite.passes.partition.refusals import plan_part, plan_whole
 from onnx_rewrite.passes.split import checking
 from onnx_rewrite.passes.split.parts import Parts, SplitReport
 from onnx_rewrite.planning.pinning import Shapes
-from onnx_rewrite.planning.plan import Request
+from onnx_rewrite.planning.plan import Plan, Request
 from onnx_rewrite.planning.refusal import at_own_nodes, refusal
 from onnx_rewrite.storage import Stored
-from onnx_rewrite.support.errors import UsageError
+from onnx_rewrite.support.errors import LoweringError, UsageError
 from onnx_rewrite.support.progress import status_line
-from onnx_rewrite.support.text import listed
+from onnx_rewrite.support.text import listed, printable
 from onnx_rewrite.terms.premises import Ranges
 from onnx_rewrite.verification import Inputs, observe
 
@@ -87,7 +88,7 @@ def split(
         if at:
             early, chosen, refused = set[int](), partition.up_to(outline, at), dict[int, str]()
         else:
-            early, chosen, refused = partition.for_target(outline, request, rewrite, tail_on_host)
+            early, chosen, refused = _placed(outline, request, rewrite, tail_on_host)
         rest = outline.behind(outline.graph.outputs) - early - chosen - outline.constant_nodes
         prepared, crossing = partition.crossing(outline, early), [*at, *partition.crossing(outline, chosen)]
         crossing = list(dict.fromkeys(crossing))
@@ -112,13 +113,28 @@ def split(
     return Parts(parts, report)
 
 
+def _placed(outline: Outline, request: Request, rewrite: bool, tail_on_host: bool) -> partition.Placement:
+    whole = plan_whole(outline, request)
+    try:
+        return partition.for_target(outline, request, whole, rewrite, tail_on_host)
+    except LoweringError as error:
+        if error.blockers or not whole.blockers:
+            raise
+    raise _refusal(whole, f"nothing is left for the device: {request.target.name} refuses the start of the model")
+
+
+def _refusal(failed: Plan, first_line: str = "") -> LoweringError:
+    blockers, hints = at_own_nodes(failed.blockers, failed.edits), hints_for(failed, may_convert_io=False)
+    return refusal(blockers, failed.request.target.name, hints, printable(first_line))
+
+
 def _lowered(
     original: Stored, parts: Mapping[str, Stored], request: Request, verify: bool, inputs: Inputs | None
 ) -> tuple[Stored, Report | None]:
     part = parts["device"]
     planned = plan_part(part.with_proto(copied(part.proto)), request)
     if planned.blockers:
-        raise refusal(at_own_nodes(planned.blockers, planned.edits), request.target.name)
+        raise _refusal(planned)
     result, report = written(planned, part, verify)
     if not (report.rewritten or report.kept or report.caveats or report.opsets[0] != report.opsets[1]):
         return result, None

@@ -49,7 +49,7 @@ def verify_rewrites(
 
 def _require_agreement(verification: Verification, subject: str) -> Verification:
     if verification.status == "differs":
-        raise VerificationError(f"{subject} {verification}")
+        raise VerificationError(f"{subject} {verification}", verification)
     return verification
 
 

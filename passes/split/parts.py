@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import onnx
 
@@ -14,6 +15,7 @@ from onnx_rewrite.ir.types import Type
 from onnx_rewrite.passes.lower.report import Report
 from onnx_rewrite.storage import Stored
 from onnx_rewrite.support.errors import UsageError
+from onnx_rewrite.support.records import plain
 from onnx_rewrite.support.text import counted, listed, printable
 from onnx_rewrite.verification import Verification
 
@@ -36,6 +38,12 @@ class SplitReport:
 
     def __str__(self) -> str:
         return "\n".join(self._lines())
+
+    def to_dict(self) -> dict[str, Any]:
+        """Ready for JSON. A type is given in words, and `lowering` as `lower` gives it."""
+        crossing = {name: str(type_) for name, type_ in self.crossing.items()}
+        lowering = self.lowering and self.lowering.to_dict()
+        return {"status": "split", **plain(self), "crossing": crossing, "lowering": lowering}
 
     def _lines(self) -> Iterator[str]:
         for side, ops in self.ops.items():

@@ -94,11 +94,6 @@ def writes_codes(op: str) -> bool:
     return op.rpartition("::")[2] in QUANTIZING or op.rpartition("::")[2].startswith("QLinear")
 
 
-def works_on_codes(op: str) -> bool:
-    """Whether it makes, reads or computes with the integers of a quantised model, in any domain."""
-    return is_qlinear(op) or any(word in op for word in ("uantize", "Integer", "NBits"))
-
-
 def is_layer(op: str) -> bool:
     """Whether it is heavy work, which belongs on a device, in any domain."""
     return any(word in op for word in ("Conv", "MatMul", "Gemm", "Einsum", "Attention", "batch_dot", *RECURRENT))

@@ -72,8 +72,10 @@ def at_own_nodes(blockers: Sequence[Blocker], edits: Iterable[Edit]) -> list[Blo
     return found
 
 
-def refusal(blockers: Sequence[Blocker], target: str, hints: Sequence[str] = ()) -> LoweringError:
-    causes, first = causes_of(blockers), f"{counted(len(blockers), 'node')} with no route to {printable(target)}"
+def refusal(blockers: Sequence[Blocker], target: str, hints: Sequence[str] = (), first: str = "") -> LoweringError:
+    """`first` takes the place of the usual first line."""
+    causes = causes_of(blockers)
+    first = first or f"{counted(len(blockers), 'node')} with no route to {printable(target)}"
 
     def message(body: Iterable[str], last: str) -> str:
         return "\n\n".join(filter(None, [first, *body, "\n".join(hints), last]))

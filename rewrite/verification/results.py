@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
+from onnx_rewrite.support.records import plain
 from onnx_rewrite.support.text import counted, printable
 
 Status = Literal["verified", "accepted", "partly checked", "not checked", "differs"]
@@ -87,6 +88,10 @@ class Verification:
         if self.differences and self.outputs:
             details += map(printable, self.notes)
         return "\n  ".join([self._summary(), *self._table(), *details])
+
+    def to_dict(self) -> dict[str, Any]:
+        """Ready for JSON, with None for a number that is not finite."""
+        return dict(plain(self))
 
     def _table(self) -> list[str]:
         if not self.outputs:

@@ -127,7 +127,7 @@ def needs_two(x, y, **_):
     ],
 )
 def test_a_rule_that_steps_aside_tells_the_user_why(rule, node, reason):
-    with pytest.raises(LoweringError, match=f"{rule.name}: {reason}"):
+    with pytest.raises(LoweringError, match=rf"{reason} \(rule {rule.name}\)"):
         onnx_rewrite.lower(custom("(float[n] x) => (float[n] y)", f"y = {node}"), rules=[rule])
 
 
