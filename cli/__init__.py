@@ -12,6 +12,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from onnx_rewrite import __version__
 from onnx_rewrite.support.errors import Error, LoweringError, VerificationError
 from onnx_rewrite.support.shell import IS_WINDOWS, with_wildcards_expanded
 from onnx_rewrite.support.text import printable
@@ -28,6 +29,7 @@ _INTERRUPTED = 130
 def _parser(names: Sequence[str] = _COMMANDS) -> argparse.ArgumentParser:
     style = argparse.RawDescriptionHelpFormatter
     parser = argparse.ArgumentParser(prog="onnx-rewrite", description=_DESCRIPTION, formatter_class=style)
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name in names:
         module = importlib.import_module(f"{__name__}.{name}")

@@ -25,7 +25,9 @@ def add_action(actions: Any, name: str, summary: str, example: str) -> argparse.
 
 
 def add_rules_flag(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--rules", action="append", default=[], metavar="FILE.py", help="your own rules")
+    parser.add_argument(
+        "--rules", action="append", default=[], metavar="FILE.py", help="your own rules: a file or a module"
+    )
 
 
 def names(text: str) -> list[str]:

@@ -84,7 +84,8 @@ class Contents:
         if text.strip().lower() in built_in_targets():
             return text
         if not self._file(text).is_file() and not text.endswith(".toml"):
-            load_target(text)  # for its suggestion
+            load_target(text)  # a package offers it, or this says which name was meant
+            return text
         return self._file(text)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from onnx_rewrite.support.plugins import offered
+from onnx_rewrite.support.text import printable
 from onnx_rewrite.targets import built_in_targets, load_target, to_toml
 
 
@@ -20,4 +22,5 @@ def target_table() -> str:
         if target.partial:
             ops += "+"
         lines.append(f"{name:24}{opsets:7}{ops:6}{target.description}")
+    lines += [printable(f"{entry.name:36} offered as {entry.value}") for entry in offered("targets")]
     return "\n".join(lines)

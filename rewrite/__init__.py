@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from onnx_rewrite.terms.signals import require
     from onnx_rewrite.terms.term import Term
 
+__version__ = "0.1.0"
+
 _HOMES = {
     "Domain": "terms.rule",
     "Result": "passes.lower",

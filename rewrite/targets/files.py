@@ -9,6 +9,7 @@ from typing import Any
 
 from onnx_rewrite.ir.schemas import standard_ops
 from onnx_rewrite.support.errors import UsageError
+from onnx_rewrite.support.plugins import load_offered, offered
 from onnx_rewrite.support.tables import at, read_toml
 from onnx_rewrite.support.text import printable, suggestion
 from onnx_rewrite.targets.vocabulary import Table, checked
@@ -22,8 +23,9 @@ def built_in_targets() -> dict[str, Path]:
 
 
 def read_target(source: str | os.PathLike[str], children: tuple[Path, ...] = ()) -> Table:
-    """The whole table of a built-in target or a file. `children` are the files that extend it."""
-    path = _located(source, children)
+    """The whole table of a built-in target, a file or an offered one. `children` are the files that extend it."""
+    if not isinstance(path := _located(source, children), Path):
+        return path
     if path.resolve() in children:
         raise UsageError(f"{printable(path)} extends itself")
     with at(path):
@@ -34,7 +36,7 @@ def read_target(source: str | os.PathLike[str], children: tuple[Path, ...] = ())
         return {"name": path.stem} | merged(table, parent)
 
 
-def _located(source: str | os.PathLike[str], children: tuple[Path, ...]) -> Path:
+def _located(source: str | os.PathLike[str], children: tuple[Path, ...]) -> Path | Table:
     name, built_in = os.fspath(source), built_in_targets()
     if isinstance(source, str) and name.strip().lower() in built_in:
         return built_in[name.strip().lower()]
@@ -42,10 +44,22 @@ def _located(source: str | os.PathLike[str], children: tuple[Path, ...]) -> Path
     for spelling in (name, os.path.expanduser(name.replace("\\", "/"))):
         if os.path.exists(folder / spelling) and not os.path.isdir(folder / spelling):
             return folder / spelling
-    family = [other for other in built_in if name and other.startswith(name.lower())]
-    hint = f"; did you mean {' or '.join(family)}?" if family else suggestion(name, built_in)
+    if name in (others := offered("targets").names):
+        return _offered(name)
+    known = [*built_in, *sorted(others)]
+    family = [other for other in known if name and other.startswith(name.lower())]
+    hint = f"; did you mean {' or '.join(family)}?" if family else suggestion(name, known)
     hint = hint or "; `onnx-rewrite targets` lists the built-in ones"
     raise UsageError(f"{printable(name) or repr(name)} is no built-in target and no file{hint}")
+
+
+def _offered(name: str) -> Path | Table:
+    target: Any = load_offered("targets", name)
+    if isinstance(target, str | os.PathLike):
+        return Path(target)
+    if not hasattr(target, "to_dict"):
+        raise UsageError(f"{printable(name)} must offer a Target or the path of a file, not {type(target).__name__}")
+    return dict(target.to_dict())
 
 
 def merged(child: Mapping[str, Any], parent: Table | None) -> Table:

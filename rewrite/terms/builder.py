@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx
@@ -45,7 +45,12 @@ class _Ops:
         return lambda *inputs, **attributes: build(name, inputs, attributes)
 
 
-op = _Ops()
+if TYPE_CHECKING:
+    from onnx_rewrite.terms.signatures import StandardOps
+
+    op = StandardOps()
+else:
+    op = _Ops()
 
 
 @contextmanager

@@ -127,7 +127,7 @@ def _converted(name: str, value: Any, kind: onnx.TypeProto) -> Any:
 
 def _as_array(value: Any) -> Array:
     """A PyTorch tensor may need gradients, be on a GPU, or have a float dtype that NumPy lacks."""
-    if isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ())):
+    if (torch := sys.modules.get("torch")) and torch.is_tensor(value):
         value = (value.float() if value.is_floating_point() and value.element_size() < 4 else value).numpy(force=True)
     return np.asarray(value)
 
