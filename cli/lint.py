@@ -164,7 +164,7 @@ class _Batch:
             if self._arguments.update_baseline:
                 baseline.accept(file, linted)
             linted = baseline.applied(file, linted)
-        return linted if self._commit is None else self._commit.checked(file, linted)
+        return (linted if self._commit is None else self._commit.checked(file, linted)).with_steps()
 
     def _baseline(self, settings: Settings) -> Baseline | None:
         if settings.baseline is None:

@@ -77,7 +77,8 @@ def _change(edits: Sequence[Edit]) -> Change:
     root, removed = first.before[-1], first.place.graph.removed
     # A node that a pattern covered stays if it has another reader.
     gone = [node for node in first.before if node is root or not removed.isdisjoint(node.outputs)]
-    others = [printable(f"{name} = {_literal(term) or term.name or term.type}") for name, term in first.others.items()]
+    values = {name: _literal(term) or term.name or f"{term.type} {{...}}" for name, term in first.others.items()}
+    others = [printable(f"{name} = {value}") for name, value in values.items()]
     return Change(
         root.op,
         tuple(" > ".join([*edit.place.path, edit.before[-1].label]) for edit in edits),

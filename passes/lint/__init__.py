@@ -75,7 +75,8 @@ def lint(
         extend_select=_words(extend_select),
         ignore=_words(ignore),
     )
-    return findings_for(model, settings, insisting={*settings.input_shapes, *settings.input_ranges}).findings
+    insisting = {*settings.input_shapes, *settings.input_ranges}
+    return findings_for(model, settings, insisting).with_steps().findings
 
 
 def _words(given: str | Iterable[str]) -> list[str]:

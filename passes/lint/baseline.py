@@ -39,7 +39,7 @@ class Baseline:
         with at(path):
             is_new = not os.path.exists(path) or (path.is_file() and not path.stat().st_size)
             if is_new and not is_new_allowed:
-                raise UsageError("there is no baseline yet; write it with --update-baseline")
+                raise UsageError("it is missing or empty; write it with --update-baseline")
             self._models = {} if is_new else _parsed(read_text(path, _MAX_BYTES))
 
     def applied(self, model: str, linted: Linted) -> Linted:
@@ -120,7 +120,8 @@ def _parsed(text: str) -> dict[str, Accepted]:
     if not isinstance(table, dict) or "format" not in table:
         raise UsageError('it is no baseline: it has no "format"')
     check_format(table["format"], FORMAT, "baselines")
-    models = expect(isinstance(table.get("models"), dict), 'a table of "models"', table.get("models"))
+    models: Any = table.get("models")
+    expect(isinstance(models, dict), 'a table of "models"', models)
     for model, accepted in models.items():
         with at(exact_text(model)):
             for kind, places in expect(isinstance(accepted, dict), "a table of findings", accepted).items():

@@ -19,6 +19,7 @@ from onnx_rewrite.storage.reading import data_files
 from onnx_rewrite.support.errors import ModelError, UsageError
 from onnx_rewrite.support.tables import read_toml
 from onnx_rewrite.support.text import printable
+from onnx_rewrite.targets import built_in_targets
 
 
 class Commit:
@@ -47,8 +48,8 @@ class Commit:
         settings = linted.settings
         if not linted.is_readable or not _holds(self._tracked, Path(model)):
             return linted
-        for path in _named_files(settings):
-            if self._lacks(path) and self._listed("ls-files", "--others", "--exclude-standard", "--", _full(path)):
+        for path in filter(Path.is_file, _named_files(settings)):
+            if self._lacks(path) and not self._is_ignored(path):
                 raise UsageError(f"{printable(path)} is needed to lint, but is not in the commit; `git add` it")
         if missing_external_data not in selected(["ALL"], [], settings.ignore):
             return linted
@@ -74,6 +75,9 @@ class Commit:
 
     def _lacks(self, path: Path) -> bool:
         return _full(path).is_relative_to(self._top) and not _holds(self._tracked, path)
+
+    def _is_ignored(self, path: Path) -> bool:
+        return not self._listed("ls-files", "--others", "--exclude-standard", "--", _full(path))
 
     def _listed(self, command: str, *words: str | Path) -> set[Path]:
         return {_full(self._top / name) for name in _git(self._top, command, "-z", *words).split("\0") if name}
@@ -108,12 +112,16 @@ def _data_of(model: str) -> list[Path]:
 
 
 def _named_files(settings: Settings) -> Iterator[Path]:
-    """With the files that targets extend. A built-in target's name gives a path at which there is nothing."""
+    """With the files that its targets extend."""
     yield from map(Path, filter(None, [*settings.rules, settings.inputs, settings.baseline]))
-    targets = list(map(Path, settings.target))
+    targets = [Path(target) for target in settings.target if not _is_built_in(target)]
     for path in targets:
         yield path
         with suppress(UsageError):
-            if isinstance(parent := read_toml(path).get("extends"), str):
+            if isinstance(parent := read_toml(path).get("extends"), str) and not _is_built_in(parent):
                 extended = Path(os.path.normpath(path.parent / parent.replace("\\", "/")))
                 targets += [] if extended in targets else [extended]
+
+
+def _is_built_in(target: str | Path) -> bool:
+    return isinstance(target, str) and target.strip().lower() in built_in_targets()

@@ -69,7 +69,8 @@ class Remark(NamedTuple):
     #: For remarks that are alike though their messages differ.
     group: str = ""
     reasons: tuple[str, ...] = ()
-    steps: tuple[str, ...] = ()
+    #: Finds the next steps. That is slow, so it waits until the finding is known to be reported.
+    steps: Callable[[], Iterable[str]] | None = None
 
 
 Search = Callable[["Subject"], Iterable[Remark]]
@@ -95,9 +96,9 @@ class Check(NamedTuple):
 
     def finding(self, file: str, remark: Remark) -> Finding:
         message, advice = _escaped(remark.message), _escaped(remark.help)
-        chain, reasons, steps = (tuple(map(_escaped, texts)) for texts in (remark.chain, remark.reasons, remark.steps))
+        chain, reasons = (tuple(map(_escaped, texts)) for texts in (remark.chain, remark.reasons))
         head = file, self.code, self.name, remark.severity or self.severity, *remark.where
-        return Finding(*head, message, remark.fixable, advice, chain, remark.group or message, "", reasons, steps)
+        return Finding(*head, message, remark.fixable, advice, chain, remark.group or message, reasons=reasons)
 
 
 def _escaped(text: str) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from itertools import filterfalse
 from pathlib import Path
@@ -35,6 +35,8 @@ class Linted(NamedTuple):
     can_run: bool = False
     #: Whether some node has no route, so that `lower` would write nothing.
     is_blocked: bool = False
+    #: For each code and group of findings that has next steps, what finds them.
+    advisers: Mapping[tuple[str, str], Callable[[], Iterable[str]]] = {}
     #: How many findings the baseline has taken out, and how many of its entries matched none.
     accepted: int = 0
     gone: int = 0
@@ -44,6 +46,14 @@ class Linted(NamedTuple):
     def applies(self, finding: Finding) -> bool:
         """Whether `--fix` would try this finding's fix."""
         return finding.fixable and (self.settings.unsafe_fixes or not finding.unsafe)
+
+    def with_steps(self) -> Linted:
+        """With the next steps of the findings that are left, and without the plans that those came from."""
+        findings = [
+            f._replace(steps=tuple(map(printable, advise()))) if (advise := self.advisers.get((f.code, f.group))) else f
+            for f in self.findings
+        ]
+        return self._replace(findings=findings, advisers={})
 
     def with_unsafe_fixes(self, reason: str) -> Linted:
         """For a fix that turned out to be unsafe as a whole."""
@@ -89,7 +99,8 @@ def findings_for(model: Any, settings: Settings, insisting: Collection[str]) -> 
     check_input_names(settings.input_ranges, names)
     try:
         subject = Subject(stored, settings)
-        found = [check.finding(file, remark) for check in checks for remark in check.search(subject)]
+        remarks = [(check, remark) for check in checks for remark in check.search(subject)]
+        found = [check.finding(file, remark) for check, remark in remarks]
         found = list(filterfalse(_ignored_by(settings.ignore_nodes), found))
         is_blocked = False
         if any(finding.fixable for finding in found):
@@ -103,4 +114,6 @@ def findings_for(model: Any, settings: Settings, insisting: Collection[str]) -> 
         check = structure.missing_external_data if isinstance(error, ExternalDataError) else structure.invalid_graph
         return Linted(failed(check, error, structure.place_of(error, stored.proto.graph)), settings)
     found = list(dict.fromkeys(found)) if len(settings.target) > 1 else found
-    return Linted(sorted(found, key=lambda finding: finding.severity != "error"), settings, True, can_run, is_blocked)
+    found.sort(key=lambda finding: finding.severity != "error")
+    advisers = {(check.code, remark.group): remark.steps for check, remark in remarks if remark.steps}
+    return Linted(found, settings, True, can_run, is_blocked, advisers)

@@ -160,7 +160,7 @@ def dead_node(subject: Subject) -> Iterator[Remark]:
     for graph, path in subject.typed.graphs:
         for node in _dead(graph):
             if node.op != "Constant":
-                found = _removable(subject, Where(node.label, node.op, path), f"no output depends on this {node.op}")
+                found = _removable(subject, Where(node.label, node.op, path), f"no output depends on {node.op}")
                 yield found._replace(group="dead")
 
 
@@ -226,7 +226,7 @@ def constant_compute(subject: Subject) -> Iterator[Remark]:
             result = visit.outputs[0]
             if visit.op not in _CHEAP and not result.type.containers and result.name not in visit.scope.graph.idle:
                 advice = "`onnx-rewrite lower --pass simplify` computes it once and stores the result"
-                yield Remark(visit.where, f"only constants feed this {visit.op}", advice, group="constants")
+                yield Remark(visit.where, f"only constants feed {visit.op}", advice, group="constants")
 
 
 def _is_packed(visit: Visit, term: Term) -> bool:

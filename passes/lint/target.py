@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -14,8 +13,11 @@ if TYPE_CHECKING:
     from onnx_rewrite.passes.lint.verdicts import NodeVerdict, Verdicts
 
 #: How a target marks a form that fails only at times, or that runs and is wrong.
-_DOUBT = re.compile(r"(.*?), which the target (may refuse|computes|may compute)(.*)", re.DOTALL)
-_VALUES = re.compile(r"\[[^][]*]|(?<![\w.])-?\d[\w.+-]*")
+_DOUBTS = {
+    ", which the target may refuse": "may refuse",
+    ", which the target computes wrongly": "gives wrong numbers for",
+    ", which the target may compute wrongly": "may give wrong numbers for",
+}
 
 
 def _verdicts(subject: Subject, kind: str) -> Iterator[tuple[Verdicts, NodeVerdict]]:
@@ -60,15 +62,12 @@ def remark(verdict: NodeVerdict, message: str) -> Remark:
 
 
 def _refusals(subject: Subject, kind: str, verb: str) -> Iterator[Remark]:
-    """Refusals are alike where only numbers differ, or where one dtype or shape is refused whatever the op."""
     for verdicts, verdict in _verdicts(subject, kind):
         name, refused = verdicts.target.name, verdict.refused
-        sentence = f"{verb} {refused}"
-        if doubt := _DOUBT.fullmatch(refused):
-            sentence = f"{doubt[2]} {doubt[1]}{doubt[3]}"
-        cause = _VALUES.sub("", refused.removeprefix(f"{verdict.where.op} on "))
-        steps = tuple(verdicts.hints) if kind == "blocked" else ()
-        yield remark(verdict, f"{name} {sentence}")._replace(group=f"{name} {cause}", steps=steps)
+        doubt = next((mark for mark in _DOUBTS if mark in refused), "")
+        sentence = f"{_DOUBTS.get(doubt, verb)} {refused.replace(doubt, '')}"
+        steps = verdicts.steps if kind == "blocked" else None
+        yield remark(verdict, f"{name} {sentence}")._replace(group=f"{name} {verdict.cause}", steps=steps)
 
 
 @check("T001", "error")

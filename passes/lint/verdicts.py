@@ -12,8 +12,9 @@ from onnx_rewrite.passes.changes import conditions_of
 from onnx_rewrite.passes.lint.findings import Where
 from onnx_rewrite.passes.lower.dry_run import dry_run
 from onnx_rewrite.passes.settings import Settings
-from onnx_rewrite.planning.blockers import Blocker
+from onnx_rewrite.planning.blockers import Blocker, kind_of
 from onnx_rewrite.planning.plan import Request
+from onnx_rewrite.planning.refusal import at_own_nodes, causes_of
 from onnx_rewrite.planning.sweep import Edit
 from onnx_rewrite.storage import Stored
 from onnx_rewrite.support.progress import status_line
@@ -47,6 +48,11 @@ class NodeVerdict(NamedTuple):
     may_be_wrong: bool = False
     reasons: tuple[str, ...] = ()
 
+    @property
+    def cause(self) -> str:
+        """Equal for like refusals."""
+        return kind_of(self.refused)
+
 
 class Verdicts:
     def __init__(self, stored: Stored, request: Request, settings: Settings, typed: TypedModel) -> None:
@@ -56,16 +62,19 @@ class Verdicts:
             )
         self.plan = self._dry_run.plan
         self.target = self.plan.request.target
-        found = [*self._rewritten(), *self._stuck(self.plan.kept, "kept"), *self._stuck(self.plan.blockers, "blocked")]
+        blocked = list(self._stuck(self._dry_run.blockers, "blocked"))
+        # A node whose rewrite ends in a blocked node has no fix.
+        places = {verdict.where for verdict in blocked}
+        found = [verdict for verdict in self._rewritten() if verdict.where not in places]
+        found += [*self._stuck(at_own_nodes(self.plan.kept, self.plan.edits), "kept"), *blocked]
         visits = {visit.where: visit for visit in typed.visits} if found else {}
         #: Nodes may share a name, so this is no mapping.
         self.all = [self._with_cause(verdict, visits.get(verdict.where)) for verdict in found]
         self.by_place = {verdict.where: verdict for verdict in self.all}
 
-    @property
-    def hints(self) -> list[str]:
-        """What would give blocked nodes a route."""
-        return self._dry_run.hints
+    def steps(self) -> list[str]:
+        """What to do about blocked nodes. Finding that out takes more plans."""
+        return [hint.strip() for hint in self._dry_run.hints]
 
     def _with_cause(self, verdict: NodeVerdict, visit: Visit | None) -> NodeVerdict:
         """A node that a route made has no visit."""
@@ -80,10 +89,14 @@ class Verdicts:
         )
 
     def _stuck(self, blockers: list[Blocker], fate: Literal["blocked", "kept"]) -> Iterator[NodeVerdict]:
-        for blocker in blockers:
-            reasons = "; ".join([*blocker.reasons[:3], "..."] if len(blocker.reasons) > 3 else blocker.reasons)
-            where, is_foreign = Where(blocker.node, blocker.op, blocker.path), self._is_foreign(blocker.op)
-            yield NodeVerdict(where, blocker.refused, fate, reasons or "there is no rule for it", is_foreign)
+        for cause in causes_of(blockers):
+            why = f"no route: {cause.why}" if cause.why else "no route"
+            if fate == "kept" and kind_of(cause.refused) == "on a dynamic shape":
+                why += "; --input-shape fixes the sizes of an input"
+            for blocker in cause.blockers:
+                where = Where(blocker.node, blocker.op, blocker.path)
+                is_foreign = blocker.refused.startswith(blocker.op) and self._is_foreign(blocker.op)
+                yield NodeVerdict(where, blocker.refused, fate, why, is_foreign, reasons=blocker.reasons)
 
     def _is_foreign(self, op: str) -> bool:
         """Whether the op is outside the standard, and the target says nothing of it."""
@@ -133,7 +146,7 @@ def _route(edit: Edit) -> str:
     ops = sorted({node.op for node in edit.after} - {"Constant"})
     caveats = conditions_of(edit)
     action = f"rewrite it as {listed(ops, 6)}" if ops else "make it a constant" if _folds(edit) else "remove it"
-    route = f"{action} (by {listed([rule.name for rule in edit.rules], 4)})"
+    route = f"{action} (rule{'s' * (len(edit.rules) > 1)} {listed([rule.name for rule in edit.rules], 4)})"
     return f"{route}; this holds {' and '.join(caveats)}" if caveats else route
 
 

@@ -67,6 +67,12 @@ def test_the_summary_counts_accepted_and_gone_findings(cli):
     assert "drop" not in cli(f"{LINT} --select S")[1]
 
 
+def test_no_next_step_is_sought_for_an_accepted_blocker(cli, monkeypatch):
+    monkeypatch.setattr("onnx_rewrite.passes.lower.dry_run.hints_for", lambda plan: 1 / 0)
+    chain("a:Unheard")
+    assert cli(f"{LINT} --target core --update-baseline")[0] == 0 and "T002" in Path("known.json").read_text()
+
+
 def test_a_fix_leaves_an_accepted_model_alone(cli):
     chain("a:Neg", "b:Neg")
     Path("known.json").write_text(STORED)

@@ -65,15 +65,25 @@ def test_text_groups_like_findings_and_ends_with_a_command_that_fixes_them(cli):
 
 def test_refusals_that_differ_in_a_number_or_an_op_are_one_entry(cli):
     body = "a = LeakyRelu<alpha = 0.5>(x) y = LeakyRelu<alpha = 0.25>(a) b = Abs(k) z = Sign(b)"
-    save("m.onnx", f"(float[2] x, int8[2] k) => (float[2] y, int8[2] z) {{ {body} }}")
-    Path("t.toml").write_text('dtypes = ["float32"]\n[[require]]\nops = "LeakyRelu"\nvalues.alpha = 0')
-    command = "lint m.onnx --target t.toml --select T001"
+    save("m.onnx", f"(float[2] x, float[n] k) => (float[2] y, float[n] z) {{ {body} }}")
+    Path("t.toml").write_text('static_shapes = true\n[[require]]\nops = "LeakyRelu"\nvalues.alpha = 0')
+    command = "lint m.onnx --target t.toml"
     entries = [line for line in cli(command)[1].splitlines() if line.startswith("m.onnx")]
     assert entries == [
         "m.onnx: error T001 t refuses LeakyRelu with alpha=0.5, 0.25",
-        "m.onnx: error T001 t refuses Abs, Sign on int8",
+        "m.onnx: error T002 t refuses Abs, Sign on a dynamic shape",
     ]
     assert cli(f"{command} --verbose")[1].count("m.onnx: ") == 4
+
+
+def test_a_blocker_has_one_cause_at_the_users_node_and_the_next_step_once(cli):
+    save("m.onnx", "(int8[n] k) => (int8[n] y) { a = Abs(k) y = Sign(a) }")
+    Path("t.toml").write_text('dtypes = ["float32"]')
+    found = json.loads(cli("lint m.onnx --target t.toml --format json")[1])
+    assert {(finding["code"], finding["node"]) for finding in found} == {("T002", "a"), ("T002", "y")}
+    out = cli("lint m.onnx --target t.toml")[1]
+    assert out.count("--convert-io") == 1 and "tried:" not in out
+    assert "tried:" in cli("lint m.onnx --target t.toml --verbose")[1]
 
 
 def test_diff_shows_like_sites_once_and_only_what_fix_would_do(cli):

@@ -83,6 +83,11 @@ def test_data_that_git_ignores_is_not_in_the_commit(hook, cli):
     assert hook("new.onnx", add="add --force new.data")[0] == 0
 
 
+def test_a_file_with_a_built_in_targets_name_is_not_that_target(hook):
+    Path("onnxruntime").write_text("untracked")
+    assert hook("nets/big.onnx --target onnxruntime", add="status")[0] == 0
+
+
 def test_an_old_fault_does_not_stop_an_unrelated_commit(hook):
     Path("nets/w\xe9ights [1]").unlink()
     git("commit -am broken")
