@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_plan_flags(parser)
     parser.add_argument("--no-verify", dest="verify", action="store_false", help="do not run the two models")
     add_report_flags(parser, may_refuse=True)
+    parser.add_argument("--html", metavar="FILE", help="also write a page with each kind of rewrite, before and after")
     add = parser.add_argument_group("with the toolchain at hand").add_argument
     add("--backend", metavar="NAME", help=f"the result must be right there: {BACKENDS}")
     add("--python", metavar="PATH", help="the interpreter or virtual environment that has the backend")
@@ -51,6 +52,9 @@ def _lower(arguments: argparse.Namespace) -> Report:
 
     if arguments.save_target is not None:
         _check_target_path(arguments)
+    others = [os.path.realpath(path) for path in (arguments.output, arguments.save_target) if path]
+    if arguments.html is not None and os.path.realpath(arguments.html) in others:
+        raise UsageError("--html needs a file of its own")
     model, given = Path(arguments.model), given_settings(arguments)
     file = Finder(arguments.config, arguments.isolated).file_for(model)
     stored = Settings() if file is None else file.settings_for(model)
@@ -58,7 +62,7 @@ def _lower(arguments: argparse.Namespace) -> Report:
     if (stored.input_shapes or stored.input_ranges) and model.is_file():
         insisting = {*given.get("input_shapes", ()), *given.get("input_ranges", ())}
         settings = settings.for_inputs(input_names(model), insisting)
-    options = {name: getattr(arguments, name) for name in ("backend", "python", "timeout", "max_runs")}
+    options = {name: getattr(arguments, name) for name in ("backend", "python", "timeout", "max_runs", "html")}
     result = lower_with(model, settings, arguments.verify, **options)
     if arguments.save_target is not None:
         result.save_target(arguments.save_target)

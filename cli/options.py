@@ -56,15 +56,20 @@ def input_range(text: str) -> tuple[str, tuple[float, float]]:
     return name, (low, high)
 
 
+def add_input_flags(parser: argparse.ArgumentParser) -> None:
+    add, shape = parser.add_argument, "name:1,3,224,224"
+    add("--input-shape", dest="input_shapes", type=input_shape, action="append", metavar=shape, help="fix a shape")
+    add("--input-range", dest="input_ranges", type=input_range, action="append", metavar="name:0,255", help="its range")
+    add("--freeze-weights", action="store_true", help="make constants of the initializers that are also inputs")
+
+
 def add_plan_flags(parser: argparse.ArgumentParser) -> None:
     """The flags that `lower` and `lint` share. Each is stored under its key in the settings."""
     add_target_flags(parser, several=True)
     add_rules_flag(parser)
-    add, shape = parser.add_argument, "name:1,3,224,224"
-    add("--input-shape", dest="input_shapes", type=input_shape, action="append", metavar=shape, help="fix a shape")
-    add("--input-range", dest="input_ranges", type=input_range, action="append", metavar="name:0,255", help="its range")
+    add_input_flags(parser)
+    add = parser.add_argument
     add("--pass", dest="passes", action="append", metavar="NAME", help="also run simplify or fuse")
-    add("--freeze-weights", action="store_true", help="make constants of the initializers that are also inputs")
     add("--exact", action="store_true", help="use no approximation")
     add("--convert-io", action="store_true", help="give inputs and outputs dtypes and ranks that the target has")
     add("--inputs", metavar="FILE.npz", help="arrays by input name, to verify on and to bound values by")

@@ -12,7 +12,7 @@ from __future__ import annotations
 import argparse
 from typing import TYPE_CHECKING
 
-from onnx_rewrite.cli.options import add_rules_flag, add_target_flags, input_range, input_shape, names
+from onnx_rewrite.cli.options import add_input_flags, add_rules_flag, add_target_flags, names
 from onnx_rewrite.cli.reports import add_report_flags, print_report
 
 if TYPE_CHECKING:
@@ -26,9 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--at", type=names, action="extend", default=[], metavar="TENSOR,...", help="where the device stops")
     add_target_flags(parser)
     add_rules_flag(parser)
-    add("--input-shape", type=input_shape, action="append", default=[], metavar="name:1,3,224,224", help="fix a shape")
-    add("--input-range", type=input_range, action="append", default=[], metavar="name:0,255", help="bound an input")
-    add("--freeze-weights", action="store_true", help="make constants of the initializers that are also inputs")
+    add_input_flags(parser)
     add("--no-rewrite", dest="rewrite", action="store_false", help="send every refused node to the host")
     add("--tail-on-host", action="store_true", help="end the device's part at the last layers, before any decoding")
     add("--inputs", metavar="FILE.npz", help="arrays by input name to verify on and to bound values by")
@@ -49,13 +47,13 @@ def _split(arguments: argparse.Namespace) -> SplitReport:
         arguments.target,
         arguments.deny,
         arguments.opset,
-        dict(arguments.input_shape),
+        dict(arguments.input_shapes or ()),
         arguments.rules,
         arguments.verify,
         arguments.inputs,
         rewrite=arguments.rewrite,
         freeze_weights=arguments.freeze_weights,
-        input_ranges=dict(arguments.input_range),
+        input_ranges=dict(arguments.input_ranges or ()),
         tail_on_host=arguments.tail_on_host,
     )
     parts.save(arguments.output)

@@ -24,8 +24,8 @@ from onnx_rewrite.passes.bisect.folder import FolderDevice
 from onnx_rewrite.passes.bisect.results import Bisection
 from onnx_rewrite.passes.bisect.rounding import BITS
 from onnx_rewrite.passes.models import load
+from onnx_rewrite.passes.pages import check_page_path
 from onnx_rewrite.runtime.under_test import BackendSource, check_options, opened
-from onnx_rewrite.storage.writing import writing_to
 from onnx_rewrite.support.errors import UsageError
 from onnx_rewrite.support.progress import status_line
 from onnx_rewrite.verification import Inputs
@@ -65,11 +65,8 @@ def bisect(
         raise UsageError("--folder stands in for a backend; give one of the two")
     original = load(a)
     subject = original if b is None else load(b)
-    if html is not None:  # A bad path fails now, not after an hour on the device.
-        for model in (original, subject):
-            model.origin.check_output(Path(html), in_place=False)
-        with writing_to(Path(html)):
-            pass
+    if html is not None:
+        check_page_path(html, original, subject)
     with contextlib.ExitStack() as stack, np.errstate(all="ignore"):
         device = Device() if folder is None else FolderDevice(Path(folder), subject)
         if backend is not None:

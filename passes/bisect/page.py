@@ -4,25 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from html import escape
 from typing import TYPE_CHECKING
 
 from onnx_rewrite.passes.bisect import wording
-from onnx_rewrite.support.text import printable
+from onnx_rewrite.passes.pages import escaped, page
 
 if TYPE_CHECKING:
     from onnx_rewrite.passes.bisect.results import Bisection, Neighbour, PieceError
 
 _STYLE = """
-:root { color-scheme: light dark; --ink: #1d2430; --soft: #5f6b7a; --line: #d9dee5; --card: #f5f7f9; --page: #fff;
-  --bad: #c62828; --tint: #fdeceb; --good: #2b8a6e; --curve: #2f5fc4 }
-@media (prefers-color-scheme: dark) { :root { --ink: #e4e8ee; --soft: #9aa5b3; --line: #39414d; --card: #20252d;
-  --page: #15181d; --bad: #ff7b72; --tint: #3d2020; --good: #56c4a0; --curve: #7ba6ff } }
-body { font: 15px/1.5 system-ui, sans-serif; color: var(--ink); background: var(--page); max-width: 920px;
-  margin: 2em auto; padding: 0 1em; overflow-wrap: anywhere }
-h1 { font-size: 1.35em } h2 { font-size: 1.1em; margin: 1.8em 0 .4em } a { color: var(--bad) }
-pre { background: var(--card); padding: .8em 1em; border-radius: 6px; white-space: pre-wrap }
-.key { color: var(--soft); font-size: .9em }
+a { color: var(--bad) }
 svg { display: block; margin: auto; max-width: 100%; height: auto; font-size: 12px }
 text { fill: var(--soft) } .op { fill: var(--ink); font-weight: 600; font-size: 13px }
 .grid { stroke: var(--line) } .edge { stroke: var(--soft); fill: none }
@@ -42,14 +33,16 @@ _MOST_GRAPHS = 40
 
 def as_html(found: Bisection) -> str:
     groups = wording.grouped(found.culprits)[:_MOST_GRAPHS]
-    parts = [f"<h1>{_text(wording.headline(found))}</h1>"]
+    parts = [f"<h1>{escaped(wording.headline(found))}</h1>"]
     if groups:
-        links = (f'<li><a href="#c{n}">{_text(wording.title(group[0]))}</a></li>' for n, group in enumerate(groups, 1))
+        links = (
+            f'<li><a href="#c{n}">{escaped(wording.title(group[0]))}</a></li>' for n, group in enumerate(groups, 1)
+        )
         parts.append(f"<ol>{''.join(links)}</ol>")
-    parts += [f"<p>Note: {_text(note)}</p>" for note in found.notes]
+    parts += [f"<p>Note: {escaped(note)}</p>" for note in found.notes]
     if found.way_out:
-        lines = "\n".join(map(_text, wording.workaround_lines(found.way_out)))
-        parts += [f"<h2>{_text(wording.workaround_title(found).capitalize())}</h2>", f"<pre>{lines}</pre>"]
+        lines = "\n".join(map(escaped, wording.workaround_lines(found.way_out)))
+        parts += [f"<h2>{escaped(wording.workaround_title(found).capitalize())}</h2>", f"<pre>{lines}</pre>"]
     parts += [
         "<h2>Error along the model</h2>",
         _svg(_WIDTH, _HEIGHT, "error along the model", _chart(found, [group[0].node for group in groups])),
@@ -60,19 +53,10 @@ def as_html(found: Bisection) -> str:
         "Dotted: what rounding may do to that piece. Point at a mark for its figures.</p>",
     ]
     for number, group in enumerate(groups, 1):
-        parts.append(f'<h2 id="c{number}">{number}. {_text(wording.title(group[0]))}</h2>')
-        parts.append(f"<p>{'<br>'.join(map(_text, wording.details(group)))}</p>")
+        parts.append(f'<h2 id="c{number}">{number}. {escaped(wording.title(group[0]))}</h2>')
+        parts.append(f"<p>{'<br>'.join(map(escaped, wording.details(group)))}</p>")
         parts.append(_graph(group[0].neighbours))
-    head = (
-        '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
-        """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
-        f"<title>onnx-rewrite bisect</title><style>{_STYLE}</style>"
-    )
-    return "\n".join(["<!doctype html>", f'<html lang="en"><head>{head}</head><body>', *parts, "</body></html>", ""])
-
-
-def _text(text: str) -> str:
-    return escape(printable(text))
+    return page("bisect", _STYLE, parts)
 
 
 def _svg(width: float, height: float, label: str, marks: Iterator[str]) -> str:
@@ -81,12 +65,12 @@ def _svg(width: float, height: float, label: str, marks: Iterator[str]) -> str:
 
 
 def _line(kind: str, x1: float, y1: float, x2: float, y2: float, tip: str = "") -> str:
-    title = f"<title>{_text(tip)}</title>" if tip else ""
+    title = f"<title>{escaped(tip)}</title>" if tip else ""
     return f'<line class="{kind}" x1="{x1:.1f}" y1="{y1:.1f}" x2="{x2:.1f}" y2="{y2:.1f}">{title}</line>'
 
 
 def _label(x: float, y: float, text: str, anchor: str = "middle", kind: str = "") -> str:
-    return f'<text class="{kind}" x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}">{_text(text)}</text>'
+    return f'<text class="{kind}" x="{x:.1f}" y="{y:.1f}" text-anchor="{anchor}">{escaped(text)}</text>'
 
 
 def _y(error: float) -> float:
@@ -119,7 +103,7 @@ def _chart(found: Bisection, numbered: Sequence[str]) -> Iterator[str]:
         yield _line("passed" if check.outcome == "passed" else "failed", left, height, right, height, _tip(check))
     points = [(x(place + 1), _y(error), f"{name}: {error:.2g}") for place, name, error in depth.accumulated]
     yield f'<polyline class="curve" points="{" ".join(f"{a:.1f},{b:.1f}" for a, b, _ in points)}"/>'
-    yield from (f'<circle cx="{a:.1f}" cy="{b:.1f}" r="3.5"><title>{_text(t)}</title></circle>' for a, b, t in points)
+    yield from (f'<circle cx="{a:.1f}" cy="{b:.1f}" r="3.5"><title>{escaped(t)}</title></circle>' for a, b, t in points)
 
 
 def _tip(check: PieceError) -> str:
@@ -161,7 +145,7 @@ def _drawn(nodes: Sequence[Neighbour], corners: dict[int, tuple[float, int]]) ->
         x, y = corners[index]
         box = f'x="{x}" y="{y}" width="{_BOX_WIDTH}" height="{_BOX_HEIGHT}" rx="6"'
         style = "culprit" if node.is_culprit else ""
-        yield f'<g><title>{_text(node.label)}</title><rect class="{style}" {box}/>'
+        yield f'<g><title>{escaped(node.label)}</title><rect class="{style}" {box}/>'
         for row, (text, kind) in enumerate(((node.op, "op"), (node.label, ""), (node.gives, ""))):
             short = text if len(text) <= _LETTERS else f"\u2026{text[1 - _LETTERS :]}"
             yield _label(x + _BOX_WIDTH / 2, y + 17 + 15.5 * row, short, kind=kind)

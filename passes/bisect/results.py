@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Literal
 
 from onnx_rewrite.passes.bisect.page import as_html
 from onnx_rewrite.passes.bisect.wording import as_text
-from onnx_rewrite.storage import spans, writing
+from onnx_rewrite.passes.pages import save_page
 from onnx_rewrite.support.records import plain
 from onnx_rewrite.verification.results import Metrics
 
@@ -119,5 +118,4 @@ class Bisection:
 
     def save_html(self, path: str | os.PathLike[str]) -> None:
         """Write one page that needs no other file."""
-        with writing.writing_to(Path(path)):
-            writing.save_single([spans.Span.of(as_html(self).encode())], Path(path))
+        save_page(as_html(self), path)

@@ -14,9 +14,11 @@ from onnx import ModelProto
 from onnx_rewrite.passes.lower.dry_run import Passes
 from onnx_rewrite.passes.lower.full_check import repair_original
 from onnx_rewrite.passes.lower.lowering import Lowering
+from onnx_rewrite.passes.lower.page import as_html
 from onnx_rewrite.passes.lower.report import Report
 from onnx_rewrite.passes.models import load, to_kind_of
 from onnx_rewrite.passes.options import Rules, Targets, TargetSource, request_for, targets_to_try
+from onnx_rewrite.passes.pages import check_page_path, save_page
 from onnx_rewrite.planning.pinning import Shapes
 from onnx_rewrite.storage import Stored
 from onnx_rewrite.support.errors import LoweringError, UsageError
@@ -82,6 +84,7 @@ def lower(
     python: str | None = None,
     timeout: float | None = None,
     max_runs: int | None = None,
+    html: str | os.PathLike[str] | None = None,
 ) -> Result:
     """Rewrite the nodes that the target refuses into ones that it accepts.
 
@@ -108,6 +111,7 @@ def lower(
         python: the interpreter or virtual environment that runs the backend.
         timeout: the seconds after which a run on the backend counts as hung.
         max_runs: the most runs on the backend. None allows 200, within 15 minutes.
+        html: where to write a page that shows each kind of rewrite, with its evidence.
 
     Raises:
         LoweringError: some nodes have no route to the target, or its IR version cannot hold the result;
@@ -124,6 +128,8 @@ def lower(
 
     def lower_for(target: TargetSource) -> Result:
         original = load(model)
+        if html is not None:
+            check_page_path(html, original)
         fixed = target if backend is None else None  # with a backend, the target is only a guess
         options = deny, opset, input_shapes, rules, freeze_weights, exact, input_ranges
         request = request_for(original.proto, fixed, *options)
@@ -137,6 +143,8 @@ def lower(
                 from onnx_rewrite.passes.lower.loop import lower_on_backend
 
                 lowered, learnt = lower_on_backend(lowering, target, backend, python, timeout, max_runs)
+        if html is not None:
+            save_page(as_html(lowered.report, lowered.planned.plan), html)
         return Result(lowered.model, lowered.report, to_kind_of(model), learnt)
 
     targets = targets_to_try(target)

@@ -20,6 +20,7 @@ from onnx_rewrite.planning.blockers import Blocker
 from onnx_rewrite.planning.plan import Pass, Plan, Request, plan
 from onnx_rewrite.planning.refusal import at_own_nodes
 from onnx_rewrite.storage import Stored
+from onnx_rewrite.support.budget import Budget
 from onnx_rewrite.support.errors import UsageError
 from onnx_rewrite.support.text import printable, suggestion
 
@@ -43,6 +44,8 @@ class DryRun:
     vectors: list[str]
     #: The user's samples, as `original` takes them.
     inputs: Inputs | None
+    #: What each of the user's functions did, before the plan began.
+    pass_edits: list[surgeon.PassEdits]
 
     @property
     def converted_ends(self) -> dict[str, tuple[DType, DType]]:
@@ -78,6 +81,7 @@ def dry_run(
     convert_io: bool,
     inputs: Inputs | None = None,
     on_copy: bool = False,
+    budget: Budget | None = None,
 ) -> DryRun:
     """With `on_copy`, writing the plan leaves `original` as it is."""
     request = replace(request, target=inlining_if_needed(request.target, original.proto))
@@ -88,14 +92,16 @@ def dry_run(
     original, request = io.model, io.request
     stored = original.with_proto(copied(original.proto)) if on_copy else original
     built_in: list[Pass] = [simplify] if request.target.simplify else []
+    pass_edits = []
     for item in [passes] if isinstance(passes, str) or callable(passes) else passes:
         if callable(item):
-            stored = surgeon.run_function(item, stored)
+            stored, edits = surgeon.run_function(item, stored)
+            pass_edits.append(edits)
         elif item in _BUILT_IN_PASSES:
             built_in.append(_BUILT_IN_PASSES[item])
         else:
             raise UsageError(f"there is no pass {printable(item)}{suggestion(str(item), _BUILT_IN_PASSES)}")
     if inputs is not None:
         request = replace(request, observe=cache(lambda: _observed(original, inputs)))
-    planned = plan(stored, replace(request, passes=list(dict.fromkeys(built_in))))
-    return DryRun(original, planned, ends, convert_io, io.vectors, inputs)
+    planned = plan(stored, replace(request, passes=list(dict.fromkeys(built_in))), budget)
+    return DryRun(original, planned, ends, convert_io, io.vectors, inputs, pass_edits)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +10,7 @@ from typing import NamedTuple
 
 from onnx_rewrite.ir.facts import Facts
 from onnx_rewrite.ir.sizes import Size, is_unknown
-from onnx_rewrite.ir.types import Shape, is_float, is_integer
+from onnx_rewrite.ir.types import Shape, Type, is_float, is_integer
 from onnx_rewrite.passes.lower.interface import converted_io, refused_ends
 from onnx_rewrite.planning.blockers import Blocker
 from onnx_rewrite.planning.ends import refused_scalars
@@ -20,7 +19,8 @@ from onnx_rewrite.planning.refusal import at_own_nodes, causes_of
 from onnx_rewrite.storage import Stored
 from onnx_rewrite.support.budget import Budget
 from onnx_rewrite.support.errors import ModelError, UsageError
-from onnx_rewrite.support.text import counted, listed, printable
+from onnx_rewrite.support.shell import command_line
+from onnx_rewrite.support.text import counted, listed
 from onnx_rewrite.targets import Target
 from onnx_rewrite.terms.premises import range_flag
 
@@ -58,6 +58,10 @@ def hints_for(failed: Plan, may_convert_io: bool = True) -> list[str]:
     return list(_Trials(failed).hints(may_convert_io))
 
 
+def dynamic_inputs(types: Mapping[str, Type]) -> dict[str, Shape]:
+    return {name: t.shape for name, t in types.items() if t.shape is not None and t.count is None and not t.containers}
+
+
 class _Trials:
     def __init__(self, failed: Plan) -> None:
         self._failed, self._model, self._request = failed, failed.context.model.stored, failed.request
@@ -65,11 +69,7 @@ class _Trials:
         own = failed.context.planner.budget
         self._budget = Budget(min(own.spent, max(own.steps - own.spent, 0)) + RESERVE_FOR_HINTS)
         self._types = failed.context.reader.input_types
-        self._dynamic = {
-            name: type_.shape
-            for name, type_ in self._types.items()
-            if type_.shape is not None and type_.count is None and not type_.containers
-        }
+        self._dynamic = dynamic_inputs(self._types)
 
     def hints(self, may_convert_io: bool) -> Iterator[str]:
         if (own := self._failed.context.planner.budget).is_spent:
@@ -199,5 +199,4 @@ def _shape_flags(shapes: Mapping[str, Shape]) -> list[str]:
     def shown(size: Size) -> str:
         return "N" if is_unknown(size) else str(size).strip("'")
 
-    values = (printable(f"{name}:{','.join(map(shown, shape))}") for name, shape in shapes.items())
-    return [f"--input-shape {shlex.quote(value)}" for value in values]
+    return [command_line("--input-shape", f"{name}:{','.join(map(shown, shape))}") for name, shape in shapes.items()]

@@ -101,7 +101,7 @@ class _Loop:
             raise self._error(f"the budget of {budget} is spent (--max-runs gives more)") from None
         if found is None:
             raise self._error(f"no cure was found in {counted(self._toolchain.runs, 'run')}")
-        return found
+        return self._lowering.measured(found[0]), found[1]
 
     def _from_profile(self, profile: Guess) -> tuple[Lowered, Guess] | None:
         """Where it refuses nodes that have no route, or an input of rank 0, the toolchain is asked."""
@@ -124,7 +124,7 @@ class _Loop:
         """A long search is spared where the profile blames the inputs or outputs, and the toolchain bears it out."""
         lowering = replace(self._with(profile), convert_io=True)
         try:
-            lowered = lowering.written(lowering.planned(on_copy=True))
+            lowered = lowering.written(lowering.planned(on_copy=True), measures=False)
         except (LoweringError, VerificationError, UsageError):
             return
         if not isinstance(self._check(lowered), FailedRun):
@@ -257,7 +257,7 @@ class _Loop:
             lowering = self._with(guess)
             planned = planned or lowering.planned(on_copy=True)
             if not planned.plan.blockers:
-                return lowering.written(planned)
+                return lowering.written(planned, measures=False)
         except (LoweringError, VerificationError, UsageError) as error:
             if isinstance(error, UsageError) and not self._toolchain.runs:
                 raise  # later it is a guess that contradicts the options, as with --opset

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from onnx_rewrite.ir.model import ops_in
 from onnx_rewrite.passes.changes import dequantized_op
 from onnx_rewrite.passes.lower.growth import Growth
+from onnx_rewrite.passes.lower.surgeon import PassEdits
 from onnx_rewrite.planning.blockers import Blocker
 from onnx_rewrite.planning.plan import Plan
 from onnx_rewrite.support.records import plain
+from onnx_rewrite.support.shell import command_line
 from onnx_rewrite.support.text import counted, listed, printable
 from onnx_rewrite.terms.rule import Rule
 
@@ -69,6 +72,8 @@ class Report:
     unknown_ops: tuple[str, ...]
     #: The user's `rewrites` rules that matched nothing.
     unused_rules: tuple[str, ...]
+    #: The user's `decomposes` rules that were not needed, each with the op of the model that the target accepts.
+    unneeded_rules: Mapping[str, str]
     #: The default-domain opset, before and after.
     opsets: tuple[int, int]
     #: The quantised nodes that now compute in floats, by op.
@@ -79,6 +84,8 @@ class Report:
     verification: Verification | None = None
     #: None without a backend.
     toolchain: ToolchainReport | None = None
+    #: What each of the user's own passes did.
+    passes: tuple[PassEdits, ...] = ()
 
     @property
     def caveats(self) -> tuple[str, ...]:
@@ -93,10 +100,7 @@ class Report:
         return {"status": "lowered", **plain(self), "caveats": list(self.caveats)}
 
     def _lines(self) -> Iterator[str]:
-        if self.dequantized:
-            lost = listed([f"{count:,} {op}" for op, count in self.dequantized.items()], 4)
-            size = f"; weights {self.growth.weights}" if self.growth else ""
-            yield f"warning: quantisation is lost at {lost}, which the target cannot run in integers{size}"
+        yield from self.opening()
         count = sum(len(group.nodes) for group in self.rewritten)
         yield f"rewrote {counted(count, 'node')}" if count else "no node needed rewriting"
         yield from (f"  {group}" for group in self.rewritten if group.rules)
@@ -106,6 +110,17 @@ class Report:
                 actions.setdefault(group.action, []).append(group)
         for action, groups in actions.items():
             yield f"  {sum(len(g.nodes) for g in groups):,} {action}: {listed([g.op for g in groups], 6)}"
+        yield from self.remarks()
+        yield from self.evidence()
+
+    def opening(self) -> Iterator[str]:
+        if self.dequantized:
+            lost = listed([f"{count:,} {op}" for op, count in self.dequantized.items()], 4)
+            size = f"; weights {self.growth.weights}" if self.growth else ""
+            yield f"warning: quantisation is lost at {lost}, which the target cannot run in integers{size}"
+        yield from map(str, self.passes)
+
+    def remarks(self) -> Iterator[str]:
         if self.opsets[0] != self.opsets[1]:
             yield f"opset {self.opsets[0]} -> {self.opsets[1]}"
         if self.growth is not None:
@@ -119,6 +134,11 @@ class Report:
             yield f"warning: kept {len(nodes):,} {printable(op)} ({where}): {printable(nodes[0].why)}"
         if self.unused_rules:
             yield f"note: {listed(self.unused_rules)} did not fire; `onnx-rewrite rules why` shows the nearest miss"
+        for rule, op in self.unneeded_rules.items():
+            denial = command_line("--deny", op)
+            yield f"note: {printable(rule)} was not used, as the target accepts {printable(op)}; {denial} forces it"
+
+    def evidence(self) -> Iterator[str]:
         on_backend = self.toolchain and self.toolchain.verification
         if self.verification is None and on_backend is None:
             yield "not checked: verification was switched off"
@@ -144,11 +164,25 @@ def report_of(plan: Plan, conversions: Iterable[str]) -> Report:
         ),
         (*conversions, *_notes(plan, used)),
         tuple(plan.kept),
-        _unknown_ops(plan),
+        unknown_ops(plan),
         tuple(rule.name for rule in own if rule not in used),
+        _unneeded_rules(plan, used),
         (plan.context.model.opset, plan.opset),
         dict(Counter(filter(None, map(dequantized_op, plan.edits)))),
     )
+
+
+def _unneeded_rules(plan: Plan, used: Collection[Rule]) -> dict[str, str]:
+    library, model = plan.request.library, plan.context.model
+    if all(rule.is_built_in for rule in library.rules):
+        return {}
+    staying = {node.op for graph in model.graph.walk() for node in graph.nodes} - {kept.op for kept in plan.kept}
+    return {
+        rule.name: op
+        for op in sorted(staying & ops_in(model.stored.proto))
+        for rule in library.decompositions(op)
+        if not (rule.is_built_in or rule.refusal or rule.same_op or rule in used)
+    }
 
 
 def _notes(plan: Plan, rules: Mapping[Rule, set[str]]) -> Iterator[str]:
@@ -169,7 +203,7 @@ def _notes(plan: Plan, rules: Mapping[Rule, set[str]]) -> Iterator[str]:
         yield f"renamed {listed(plan.renaming.unfit)}, whose copies would have had the names of other tensors"
 
 
-def _unknown_ops(plan: Plan) -> tuple[str, ...]:
+def unknown_ops(plan: Plan) -> tuple[str, ...]:
     is_unknown, model = plan.request.target.is_unknown, plan.context.model
     graphs = model.graph.walk() if any(map(is_unknown, model.ops)) else ()
     return tuple(sorted(filter(is_unknown, {node.op for graph in graphs for node in graph.nodes})))

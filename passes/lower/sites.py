@@ -73,6 +73,7 @@ def _site(edit: Edit, makers: dict[str, Edit], tappable: set[str], original: onn
         facts=lambda: {name: term.facts for name, term in computed.items()},
         domain=domain,
         holds=holds,
+        own_rule=next((rule.name for rule in edit.rules if not rule.is_built_in), ""),
     )
 
 

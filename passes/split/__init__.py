@@ -136,7 +136,8 @@ def _lowered(
     if planned.blockers:
         raise _refusal(planned)
     result, report = written(planned, part, verify)
-    if not (report.rewritten or report.kept or report.caveats or report.opsets[0] != report.opsets[1]):
+    remarks = report.kept or report.caveats or report.unneeded_rules
+    if not (report.rewritten or remarks or report.opsets[0] != report.opsets[1]):
         return result, None
     if verify:
         verification = checking.verify_rewrites(original, parts, result, planned, inputs, request.input_ranges)

@@ -62,6 +62,8 @@ class Comparison:
         self.differences: list[Difference] = []
         self.samples = 0
         self.max_abs_error = self.max_rel_error = 0.0
+        #: The error bound that would have allowed the differences; infinite where none would.
+        self.least_bound = 0.0
         #: The outputs that agreed on values where a wrong result would have shown.
         self.confirmed: set[str] = set()
         #: The outputs that agreed, but on values too noisy or too near zero to tell.
@@ -92,6 +94,9 @@ class Comparison:
             return None
         if differences and got is not None and self._agrees_in_float64(got, sample, tolerance):
             differences = []
+        if differences:
+            bounds = [gap.least_bound() for group in gaps.values() for gap in group]
+            self.least_bound = max(self.least_bound, *bounds, 0.0 if len(gaps) == len(self.names) else np.inf)
         self.samples += got is not None
         self.differences += [Difference(d.where, f"{d.what} on {sample.label}") for d in differences]
         for name, want in zip(self.names, sample.outputs):

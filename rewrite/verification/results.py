@@ -58,6 +58,18 @@ class Metrics:
 
 
 @dataclass(frozen=True)
+class RouteEvidence:
+    """For the sites of one op and the same rules that were checked alone and agreed."""
+
+    op: str
+    rules: tuple[str, ...]
+    sites: int = 0
+    samples: int = 0
+    max_abs_error: float = 0.0
+    max_rel_error: float = 0.0
+
+
+@dataclass(frozen=True)
 class Verification:
     """The status is "verified" only where both whole models ran and every output agreed on real values."""
 
@@ -75,6 +87,9 @@ class Verification:
     outputs: tuple[Metrics, ...] = ()
     #: Where the whole result was run: a backend, and a simulation of the target's arithmetic if there was one.
     ran_on: tuple[str, ...] = ()
+    routes: tuple[RouteEvidence, ...] = ()
+    #: What may be done about the differences.
+    hints: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         if self.differences:
@@ -87,7 +102,7 @@ class Verification:
                 details[_MOST_LINES - 2 :] = ["; ".join(details[_MOST_LINES - 2 :])]
         if self.differences and self.outputs:
             details += map(printable, self.notes)
-        return "\n  ".join([self._summary(), *self._table(), *details])
+        return "\n  ".join([self._summary(), *self._table(), *details, *map(printable, self.hints)])
 
     def to_dict(self) -> dict[str, Any]:
         """Ready for JSON, with None for a number that is not finite."""

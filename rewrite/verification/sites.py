@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from decimal import ROUND_UP, Context
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,7 @@ from onnx_rewrite.storage import Stored
 from onnx_rewrite.support.progress import Progress
 from onnx_rewrite.support.text import counted, listed
 from onnx_rewrite.verification.comparison import Comparison, Conditions
-from onnx_rewrite.verification.results import Difference
+from onnx_rewrite.verification.results import Difference, RouteEvidence
 from onnx_rewrite.verification.taps import Taps
 from onnx_rewrite.verification.tolerance import Tolerance
 
@@ -62,6 +63,8 @@ class Site:
     #: The domain of a user's rule, in words, and its test on the site's inputs where that can be run.
     domain: str = ""
     holds: Callable[[Feeds], bool] | None = None
+    #: The first of the rules that is the user's own, if any is.
+    own_rule: str = ""
 
     def __str__(self) -> str:
         return f"{self.op} node {self.node}" + (f" (by {listed(self.rules)})" if self.rules else "")
@@ -75,6 +78,22 @@ class SiteResults:
     unchecked: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     #: The forms that have had hard values, each with the rough size of those values.
     stressed: set[Hashable] = field(default_factory=set)
+    routes: dict[tuple[str, tuple[str, ...]], RouteEvidence] = field(default_factory=dict)
+    #: For each of the user's rules that differs, the error bound that would allow it.
+    least_bounds: dict[str, float] = field(default_factory=dict)
+
+    def add_evidence(self, site: Site, found: Comparison) -> None:
+        key = site.op, site.rules
+        known = self.routes.get(key, RouteEvidence(*key))
+        errors = max(known.max_abs_error, found.max_abs_error), max(known.max_rel_error, found.max_rel_error)
+        self.routes[key] = RouteEvidence(*key, known.sites + 1, known.samples + found.samples, *errors)
+
+    def hints(self) -> Iterator[str]:
+        for rule, bound in self.least_bounds.items():
+            if 0 < bound < math.inf:
+                declared = float(Context(prec=2, rounding=ROUND_UP).create_decimal_from_float(bound))
+                measured = f"is off by up to {bound:.3g} times max(1, |value|)"
+                yield f"{rule} {measured}; if it is meant to approximate, give it error={declared:g}"
 
     def notes(self) -> Iterator[str]:
         for reason, ops in self.unchecked.items():
@@ -185,13 +204,19 @@ def _check(site: Site, original: Stored, real: list[Sample], conditions: Conditi
             comparison.add(sample)
             if not comparison.differences:
                 comparison.simulate(sample)
-        if comparison.differences:
-            first = comparison.differences[0]
-            results.differences.append(Difference(str(site), f"{first.where} {first.what}"))
+        # A user's rule may be meant to approximate, so all the samples measure by how much.
+        if comparison.differences and not (site.own_rule and 0 < comparison.least_bound < math.inf):
             break
         del sample
-    if comparison.differences or ((comparison.confirmed or comparison.at_floor) and not comparison.random.values):
+    if comparison.differences:
+        first = comparison.differences[0]
+        results.differences.append(Difference(str(site), f"{first.where} {first.what}"))
+        if rule := site.own_rule:
+            results.least_bounds[rule] = max(comparison.least_bound, results.least_bounds.get(rule, 0))
         results.checked += 1
+    elif (comparison.confirmed or comparison.at_floor) and not comparison.random.values:
+        results.checked += 1
+        results.add_evidence(site, comparison)
     elif not comparison.samples:
         results.unchecked["no inputs were found that the original op takes"].append(site.op)
     elif comparison.random.values:

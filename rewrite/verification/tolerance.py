@@ -81,6 +81,12 @@ class Gap:
                 self.relative = max(self.relative, float((error / np.maximum(sizes.ravel(), self._largest or 1)).max()))
                 self._is_within_tolerance &= not (error > self._allowed_for(sizes)).any()
 
+    def least_bound(self) -> float:
+        """What an approximate rule would have to declare to allow this gap."""
+        if not self._rounded:
+            return math.inf if self.absolute else 0.0
+        return float((self._error / np.maximum(_sizes(self._want).ravel(), 1)).max(initial=0))
+
     def _error_of(self, got: Array, want: Array) -> Array:
         error = distance(got, want)
         if self._rounded and np.isinf(error).any():

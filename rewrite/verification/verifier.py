@@ -173,6 +173,8 @@ def _with_sites(verification: Verification, found: SiteResults) -> Verification:
         sites_unchecked=sum(map(len, found.unchecked.values())),
         notes=(*verification.notes, *found.notes()),
         differences=differences,
+        routes=tuple(found.routes.values()),
+        hints=tuple(found.hints()),
     )
 
 

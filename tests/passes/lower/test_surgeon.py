@@ -66,7 +66,7 @@ def model():
 
 @pytest.mark.parametrize("function", [lambda graph: None, gs.Graph.copy], ids=["nothing", "copy"])
 def test_a_pass_that_changes_nothing_loses_nothing(function, model):
-    assert surgeon.run_function(function, load(model)).proto == model
+    assert surgeon.run_function(function, load(model))[0].proto == model
 
 
 def test_what_a_pass_edits_keeps_its_notes(model):
@@ -77,7 +77,7 @@ def test_what_a_pass_edits_keeps_its_notes(model):
         assert list(tensors["words"].values) == ["a", "b"]
         graph.nodes[0].attrs["k"] = 0.25
 
-    graph = surgeon.run_function(edit, load(model)).proto.graph
+    graph = surgeon.run_function(edit, load(model))[0].proto.graph
     (call,) = (node for node in graph.node if node.output == ["renamed"])
     weights = {tensor.name: tensor for tensor in graph.initializer}
     assert (call.attribute[0].f, graph.input[0].type.tensor_type.shape.dim[0].dim_value) == (0.25, 3)
@@ -94,7 +94,7 @@ def test_a_pass_can_add_constants_and_ops_of_any_name():
         graph.outputs = [z]
 
     old = parse("(float[2] x, float[2] w) => (float[2] y) { y = Add(x, w) }", opset=8, ir=3, w=np.float32([3, 4]))
-    new = surgeon.run_function(append, load(old)).proto
+    new = surgeon.run_function(append, load(old))[0].proto
     assert (new.graph.node[1].op_type, new.opset_import[-1].domain) == ("aten::add", "torch")
     assert (new.ir_version, len(new.graph.input), len(new.graph.initializer)) == (4, 1, 2)
 
