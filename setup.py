@@ -23,9 +23,10 @@ class EditableWheel(editable_wheel):
         links = TOP / "build" / "editable" / "onnx_rewrite-stubs"
         shutil.rmtree(links, ignore_errors=True)
         links.mkdir(parents=True)
-        for source in (*(TOP / "rewrite").iterdir(), TOP / "patterns", TOP / "passes", TOP / "cli"):
-            with contextlib.suppress(OSError):  # Windows makes links only in its developer mode
+        with contextlib.suppress(OSError):  # Windows makes links only in its developer mode
+            for source in (*(TOP / "rewrite").iterdir(), TOP / "patterns", TOP / "passes", TOP / "cli"):
                 (links / source.name).symlink_to(source, source.is_dir())
+            (links / "__init__.py").rename(links / "__init__.pyi")
         for wheel in Path(self.dist_dir).glob("onnx_rewrite-*.editable-*.whl"):
             add_file(wheel, "onnx_rewrite_types.pth", f"{links.parent}\n".encode())
 
