@@ -59,7 +59,7 @@ def request_for(
         checked_ranges(input_ranges or {}, [value.name for value in model.graph.input]),
         cleanup=CleanupRules(
             [*chains, *rewrites_in(bridges)],
-            simplifications.PAIRS,
+            [*simplifications.PAIRS, *bridges.CODES_IN_FLOATS],
             *map(rewrites_in, (quantized_weights, codes, overflows)),
         ),
     )

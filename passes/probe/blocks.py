@@ -261,24 +261,30 @@ def _symptom(failure: Outcome) -> Table:
 
 
 def _quantized(run: Run) -> Iterator[Table]:
-    seeds = [seed for seed in range(_NETWORKS) if _passes(run(_network(seed, None, False)))]
+    seeds = [seed for seed in range(_NETWORKS) if _passes(run(_network(seed, None, None)))]
 
-    def failures(code: str | None, weights: bool) -> Table | None:
+    def failures(code: str | None, weights: str | None) -> Table | None:
         outcomes = [found for seed in seeds if (found := run(_network(seed, code, weights), _QUANTIZATION_NOISE))]
         if not (failed := [outcome for outcome in outcomes if not outcome.passed]):
             return None
         note = f"{len(failed)} of {len(outcomes)} small quantised networks failed"
         return {"sometimes": True, "note": note} | ({"wrong": True} if any(found.wrong for found in failed) else {})
 
-    if weights := failures(None, True):
-        yield {"ops": ["DequantizeLinear"], "folded": True, **weights}
-    for code in ("int8", "uint8"):
-        if entry := failures(code, not weights):
+    if folded := failures(None, "int8"):
+        yield {"ops": ["DequantizeLinear"], "folded": True, **folded}
+    weights = None if folded else "int8"
+    entries = {code: failures(code, weights) for code in ("int8", "uint8")}
+    # Some processors saturate the sums of products with signed weights, and have an exact kernel for unsigned ones.
+    if weights and (entry := entries["int8"] or entries["uint8"]) and not any(failures(c, "uint8") for c in entries):
+        yield {"ops": ["DequantizeLinear"], "dtypes": ["int8"], "folded": True, **entry}
+        return
+    for code, entry in entries.items():
+        if entry:
             yield {"ops": ["DequantizeLinear"], "dtypes": [code], "folded": False, **entry}
             yield {"ops": ["QuantizeLinear"], "tensors": {"y": {"dtypes": [code]}}, **entry}
 
 
-def _network(seed: int, code: str | None, quantized_weights: bool) -> _Net:
+def _network(seed: int, code: str | None, weight_code: str | None) -> _Net:
     """A few layers of a vision network as a quantiser leaves it: with most activations, not all, rounded to `code`."""
     net, choices, rng = _Net(), random.Random(seed), np.random.default_rng(seed)
     step = np.float32(0.04)
@@ -290,7 +296,10 @@ def _network(seed: int, code: str | None, quantized_weights: bool) -> _Net:
         return net("DequantizeLinear", net("QuantizeLinear", x, step, np.array(zero, code)), step, np.array(zero, code))
 
     def weights(codes: Any, scales: Any) -> Any:
-        if quantized_weights:
+        if weight_code == "uint8" and codes.dtype == np.int8:
+            middle = np.full(len(codes), 128, np.uint8)
+            return net("DequantizeLinear", codes.view(np.uint8) ^ 128, scales, middle, axis=0)
+        if weight_code:
             return net("DequantizeLinear", codes, scales, np.zeros(len(codes), codes.dtype), axis=0)
         return (codes.T * scales).T.astype(np.float32)
 

@@ -14,6 +14,7 @@ from onnx_rewrite.dsl import (
     cast,
     dims_in,
     dtype_of,
+    has_float32,
     require_exact,
     require_no_nan,
     require_unquantized,
@@ -36,6 +37,24 @@ def casts_through_integers(x: Term, first: int, second: int) -> Term:
         return cast(x, last)
     require_unquantized()
     return cast(op.Floor(op.Relu(x)) - op.Floor(op.Relu(-x)), last)
+
+
+@rewrites(lambda x, low: op.Max(op.Floor(x), low), examples=[lambda x: op.Max(op.Floor(x + 2**23), 2**23)])
+def floor_below_bound(x: Term, low: Term) -> Term:
+    """max(x, low) alone, where low is so large that float32 has no fractions above it."""
+    require(x.dtype == np.float32 and has_float32() and low.facts.low >= 2**23, "the bound is too low")
+    return op.Max(x, low)
+
+
+@rewrites(lambda x, a, b: x - a - b)
+def offsets_together(x: Term, a: Term, b: Term) -> Term:
+    """x - (a + b), for whole numbers that no step rounds."""
+    require(a.constant and b.constant, "it is for constant offsets")
+    steps = x, a, b, x - a, a + b, x - (a + b)
+    require(all(step.facts.whole for step in steps), "it is for whole numbers")
+    for step in steps:
+        require_exact(step, x.dtype)
+    return x - (a + b)
 
 
 @rewrites(lambda x, to: op.Cast(op.Cast(x, to=bool), to=to))
@@ -114,3 +133,7 @@ def reshape_once_copying(x: Term, first: Term, second: Term, allowzero: int) -> 
 
     sizes = dims_in(second, "dimensions", signed=True)
     return op.Reshape(x, [meant(axis, size) for axis, size in enumerate(sizes)], allowzero=1)
+
+
+#: These tidy up between a lowered QuantizeLinear and the lowered DequantizeLinear that reads it.
+CODES_IN_FLOATS = floor_below_bound, casts_through_integers, offsets_together

@@ -54,6 +54,11 @@ def _code_range(code: DType) -> tuple[int, int]:
     return int(ml_dtypes.iinfo(code).min), int(ml_dtypes.iinfo(code).max)
 
 
+def _clipped(x: Term, low: Any, high: Any) -> Term:
+    """Clip takes no bounds that differ along an axis."""
+    return op.Min(op.Max(x, low), high) if isinstance(low, Term) and low.rank else op.Clip(x, low, high)
+
+
 @decomposes("QuantizeLinear")
 def quantize(
     x: Term, scale: Term, zero: Term | None = None, *, output_dtype: int, precision: int, saturate: int, **layout: int
@@ -71,13 +76,13 @@ def quantize(
 def quantize_by_adding(
     x: Term, scale: Term, zero: Term | None = None, *, output_dtype: int, precision: int, saturate: int, **layout: int
 ) -> Term:
-    """clip((x / scale + R) - (R - zero)) with R = 1.5 · 2²³, where float32 rounds the sum to a whole number"""
+    """clip(x / scale + R) - (R - zero) with R = 1.5 · 2²³, where float32 rounds the sum to a whole number"""
     require_float32("sums")
     code, shift = _code_dtype(zero, output_dtype), offset(zero, x, **layout)
     (low, high), origin = _code_range(code), _ROUNDER if shift is None else _ROUNDER - shift
     # The Floor changes nothing, but makes an optimiser round the sum before it goes on.
     rounded = op.Floor(_steps(x, scale, precision=precision, **layout) + _ROUNDER)
-    return cast(op.Clip(rounded - origin, low, high), code)
+    return cast(_clipped(rounded, origin + low, origin + high) - origin, code)
 
 
 @decomposes("QuantizeLinear", same_op=True)
@@ -173,12 +178,7 @@ def quantize_in_floats(x: Term, scale: Term, axis: int, zero: Term | None = None
     steps = _steps(x, scale, axis, block_size=0, precision=0)
     _require_rounding(steps, code)
     # Clipping first keeps what is rounded small and finite.
-    if shift is None:
-        clipped = op.Clip(steps, low, high)
-    elif shift.rank == 0:
-        clipped = op.Clip(steps, low - shift, high - shift)
-    else:
-        clipped = op.Min(op.Max(steps, low - shift), high - shift)
+    clipped = _clipped(steps, low, high) if shift is None else _clipped(steps, low - shift, high - shift)
     return _scaled(op.Round(clipped), scale, 0, axis=axis)
 
 

@@ -103,10 +103,13 @@ class _CancellingPairs(_AtNewNodes):
 
     def run_if_possible(self) -> bool:
         """Looks at names first, since a sweep has to infer the type of every value."""
+        patterns = [rule.pattern for rules in self.index.values() for rule in rules]
+        chained = [op for pattern in patterns if pattern.depth == 1 for op in pattern.ops]  # these look further back
+        pairs = {(first, last) for each in patterns for first in each.ops[:-1] or chained for last in each.root_ops}
         for graph in self.model.graph.walk():
-            candidates = [node for node in graph.nodes if node.op in self.index and self.context.is_new(node, graph)]
-            outputs = {name for node in candidates for name in node.outputs}
-            if any(node.inputs[0] in outputs for node in candidates):
+            new = [node for node in graph.nodes if self.context.is_new(node, graph)]
+            ops = {node.outputs[0]: node.op for node in new}
+            if any((ops.get(name), node.op) in pairs for node in new for name in node.inputs[:2]):
                 return super().run_if_possible()
         return False
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from onnx_rewrite.ir import facts, traits
 from onnx_rewrite.ir.facts import HUGE, Facts, joined, limits_of
-from onnx_rewrite.ir.types import DType, is_float
+from onnx_rewrite.ir.types import FLOAT32, DType, is_float
 from onnx_rewrite.terms.application import computed_in
 from onnx_rewrite.terms.intervals import BLIND, LARGEST_SIZE, SIZES_FIT, transfer
 from onnx_rewrite.terms.signals import NotApplicable
@@ -48,6 +48,8 @@ def rounded(found: Facts, dtype: DType, may_overflow: bool) -> Facts:
         else:
             ends = (end if math.isinf(end) else min(max(end, -largest), largest) for end in found[:2])
             found = found.between(*ends)._replace(basis=found.basis | {NO_OVERFLOW})
+    if dtype == FLOAT32 and found.low >= 2**23:  # it has no fractions there
+        found = found._replace(whole=True)
     with np.errstate(all="ignore"):
         return found.between(*np.array(found[:2]).astype(dtype).astype(np.float64))
 

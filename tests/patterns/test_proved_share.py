@@ -10,7 +10,7 @@ from onnx_rewrite.rulecheck.proofs import prove
 NOT_PROVED = {
     "acosh", "activated_group_norm", "atan_by_series", "bit_cast", "bits_to_float", "elu_by_sigmoid", "erf_by_cubic",
     "erf_by_tanh", "exact_doubles_in_float32", "float_to_bits", "floats_in_float16", "fmod_by_halves",
-    "fmod_by_long_division",
+    "floor_below_bound", "fmod_by_long_division",
     "global_lp_pool_scaled", "in_int32", "log_by_pow", "lp_norm_scaled", "lrn_scaled", "mask_by_filling",
     "mask_by_rows", "mean_variance_norm_scaled", "pow_by_squaring", "reduce_run_time_axes", "sin_by_series",
     "skip_group_norm", "softmax_guard_by_rows", "softplus_with_threshold", "via_int64",

@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from onnx import TensorProto
 
 from tests.models import assert_same, lowered, ops, parse, random, run
 
@@ -46,3 +47,23 @@ def test_an_integer_product_beyond_the_digits_of_float32_is_exact():
     model = parse("(uint8[2,4096] x) => (int32[2,3] y) { y = MatMulInteger(x, w) }", w=w)
     [y] = run(lowered(model, "core", verify=False), x=x)
     np.testing.assert_array_equal(y, x.astype(np.int64) @ w)
+
+
+@pytest.mark.parametrize("zero", [np.int8(-7), np.uint8(130)])
+def test_a_pair_in_primitives_has_no_tensor_of_codes(zero):
+    text = "(float[N] x) => (float[N] y) { q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z) }"
+    model = parse(text, s=np.float32(0.5), z=zero)
+    result = lowered(model, "core")
+    assert ops(result) == ["Div", "Add", "Max", "Min", "Sub", "Mul"]
+    x = np.float32([*np.arange(-80, 80, 0.125), 1e7, -1e7, -6291456.5, 1e30, -1e30])
+    np.testing.assert_array_equal(run(result, x=x), run(model, x=x))
+
+
+def test_onnx_runtime_keeps_the_pairs_and_gets_unsigned_weights():
+    """Without VNNI, its kernel for signed weights saturates."""
+    body = "q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) v = DequantizeLinear(w, s, z) y = MatMul(d, v)"
+    weights = {"s": np.float32(0.1), "z": np.int8(0), "w": codes(8, 8, low=-127, high=128, dtype=np.int8)}
+    model = parse(f"(float[2,8] x) => (float[2,8] y) {{ {body} }}", **weights)
+    result = lowered(model, "onnxruntime")
+    assert sorted(ops(result)) == sorted(ops(model))
+    assert [tensor.data_type for tensor in result.graph.initializer if tensor.dims] == [TensorProto.UINT8]
