@@ -34,9 +34,9 @@ class Commit:
         self._tracked = self._listed("ls-files")
 
     def affected_models(self, settings_for: Callable[[str], Settings], config: str | None) -> Iterator[str]:
-        """The unchanged models for which something else has changed. pre-commit names the changed ones itself."""
-        for model in sorted(self._tracked - self._changed if self._changed else ()):
-            if model.name.lower().endswith(SUFFIXES) and model.is_file():
+        """The models for which another file has changed. pre-commit names the changed ones, unless links."""
+        for model in sorted(path for path in self._tracked if path.name.lower().endswith(SUFFIXES)):
+            if self._changed and (model.is_symlink() or (model.is_file() and model not in self._changed)):
                 name = os.path.relpath(model)
                 settings_files = [folder / file for folder in model.parents for file in FILE_NAMES]
                 shared = [self._top / ".pre-commit-config.yaml", *([Path(config)] if config else settings_files)]

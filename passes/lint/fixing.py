@@ -45,10 +45,9 @@ def previewed(path: Path, linted: Linted) -> Linted:
     """With the changes that `fix` would make. No model is run, so it may yet turn out that they cannot be verified."""
     if not linted.can_run or linted.is_blocked or not any(map(linted.applies, linted.findings)):
         return linted
+    settings = linted.settings
     try:
-        subject = (
-            Subject(load(path), linted.settings) if linted.settings.unsafe_fixes else _safe(path, linted.settings)[0]
-        )
+        subject = Subject(load(path), settings) if settings.unsafe_fixes else _safe(path, settings)[0]
     except UnsafeFix as reason:
         return linted.with_unsafe_fixes(str(reason))
     return linted._replace(changes=changes_of(subject.joint.plan.edits if subject.joint else ()))

@@ -100,6 +100,14 @@ def test_a_changed_model_is_left_to_pre_commits_own_filters(hook):
     assert (hook()[0], hook("nets/big.onnx")[0]) == (0, 2)
 
 
+def test_a_link_is_linted_when_it_is_added_and_when_its_model_goes(hook):
+    Path("latest.onnx").symlink_to("m.onnx")
+    assert hook() == (0, "No findings in 1 model.\n")
+    git("commit -m link")
+    Path("m.onnx").unlink()
+    assert hook()[0] == 2
+
+
 def test_a_push_is_judged_by_its_range(hook, monkeypatch):
     Path("targets/base.toml").write_text('deny = "ReduceL2"')
     git("commit -am stricter")
