@@ -131,7 +131,8 @@ class Report:
             kept.setdefault(blocker.op, []).append(blocker)
         for op, nodes in kept.items():
             where = listed([node.location for node in nodes])
-            yield f"warning: kept {len(nodes):,} {printable(op)} ({where}): {printable(nodes[0].why)}"
+            form = "" if nodes[0].refused == op else f"the target refuses {printable(nodes[0].refused)}; "
+            yield f"warning: kept {len(nodes):,} {printable(op)} ({where}): {form}{printable(nodes[0].why)}"
         if self.unused_rules:
             yield f"note: {listed(self.unused_rules)} did not fire; `onnx-rewrite rules why` shows the nearest miss"
         for rule, op in self.unneeded_rules.items():

@@ -109,7 +109,8 @@ def _need(inner: Failure, outer: Failure, depth: int) -> Reason:
 
 
 def _needs(failure: Failure) -> str:
-    return f"it needs {failure.what.replace(' needs opset ', ' of opset ')}"
+    what = re.split(r", which the target| \(", failure.what)[0]
+    return f"it needs {what.replace(' needs opset ', ' of opset ')}"
 
 
 def kind_of(refused: str) -> str:
