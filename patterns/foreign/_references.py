@@ -10,7 +10,7 @@ import numpy as np
 from onnx_rewrite.dsl import Array, dtype_of
 
 
-def _wide(x: Any) -> Any:
+def wide(x: Any) -> Any:
     return np.asarray(x, np.promote_types(x.dtype, np.float32))
 
 
@@ -19,7 +19,7 @@ def _is_on(flag: Any) -> bool:
 
 
 def _standardized(x: Array, axes: Any, epsilon: Any) -> tuple[Array, Array, Array]:
-    x = _wide(x)
+    x = wide(x)
     mean, deviation = x.mean(axes, keepdims=True), np.sqrt(x.var(axes, keepdims=True) + float(epsilon))
     return (x - mean) / deviation, mean, deviation
 
@@ -30,7 +30,7 @@ def _affine(x: Any, weight: Any, bias: Any) -> Any:
 
 def fused_batch_norm(x: Array, *statistics: Array, epsilon: float, data_format: str) -> Any:
     channel = data_format.index("C")
-    scale, offset, mean, variance = map(_wide, statistics)
+    scale, offset, mean, variance = map(wide, statistics)
     y = (np.moveaxis(x, channel, -1) - mean) * (scale / np.sqrt(variance + epsilon)) + offset
     return np.moveaxis(y, -1, channel)
 
@@ -46,7 +46,7 @@ def arange_like(x: Array, *, start: Any, step: Any, repeat: Any, axis: Any) -> A
 
 def batch_dot(a: Array, b: Array, *, transpose_a: Any, transpose_b: Any) -> Any:
     left, right = "ki" if _is_on(transpose_a) else "ik", "jk" if _is_on(transpose_b) else "kj"
-    return np.einsum(f"...{left},...{right}->...ij", _wide(a), _wide(b))
+    return np.einsum(f"...{left},...{right}->...ij", wide(a), wide(b))
 
 
 def layer_norm_on_one_axis(x: Array, gamma: Array, beta: Array, *, axis: Any, eps: Any) -> Any:
@@ -104,17 +104,17 @@ def activated_group_norm(
 
 
 def skip_group_norm(x: Array, gamma: Array, beta: Array, skip: Array, bias: Any = None, **attributes: Any) -> Any:
-    total = _wide(x) + (skip[:, None, None] if skip.ndim == 2 else skip) + (0 if bias is None else bias)
+    total = wide(x) + (skip[:, None, None] if skip.ndim == 2 else skip) + (0 if bias is None else bias)
     return activated_group_norm(total, gamma, beta, **attributes), total
 
 
 def bias_split_gelu(x: Array, bias: Array) -> Any:
-    a, b = np.split(_wide(x) + bias, 2, -1)
+    a, b = np.split(wide(x) + bias, 2, -1)
     return a * b / 2 * (1 + np.vectorize(math.erf, [b.dtype])(b / math.sqrt(2)))
 
 
 def gemm_fast_gelu(x: Array, w: Array, bias: Any = None) -> Any:
-    v = _affine(_wide(x) @ _wide(w), None, bias)
+    v = _affine(wide(x) @ wide(w), None, bias)
     return v / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (v + 0.044715 * v**3)))
 
 
@@ -122,6 +122,6 @@ def channels_last_conv(x: Array, w: Array, bias: Any = None, **window: Any) -> A
     from onnx import helper
     from onnx.reference import ReferenceEvaluator
 
-    feeds = {"x": np.moveaxis(_wide(x), -1, 1), "w": np.moveaxis(_wide(w), -1, 1)}
+    feeds = {"x": np.moveaxis(wide(x), -1, 1), "w": np.moveaxis(wide(w), -1, 1)}
     results: Any = ReferenceEvaluator(helper.make_node("Conv", list(feeds), ["y"], **window)).run(None, feeds)
     return _affine(np.moveaxis(results[0], 1, -1), None, bias)

@@ -26,7 +26,8 @@ def _in_steps(x: Term, axis: int, steps: int, combine: Combine, reverse: int) ->
     return x
 
 
-def _running(x: Term, axis: int, combine: Combine, reverse: int = 0) -> Term:
+def running(x: Term, axis: int, combine: Combine, reverse: int = 0) -> Term:
+    """Each element combined with all those before it, or after it."""
     if is_static(n := x.shape[axis]):
         return _in_steps(x, axis, max(n - 1, 0).bit_length(), combine, reverse)
 
@@ -59,7 +60,7 @@ def cum_sum_from_front(x: Term, axis: Term, **options: Any) -> Term:
 def cum_sum(x: Term, axis: Term, *, exclusive: int, reverse: int) -> Term:
     """x[i] += x[i - s] for s = 1, 2, 4, ..."""
     a = _axis(x, axis)
-    return _running(_shifted(x, a, 0, reverse) if exclusive else x, a, operator.add, reverse)
+    return running(_shifted(x, a, 0, reverse) if exclusive else x, a, operator.add, reverse)
 
 
 @decomposes("CumSum")
@@ -77,7 +78,7 @@ def cum_prod(x: Term, axis: Term, *, exclusive: int, reverse: int) -> Term:
     """x[i] *= x[i - s] for s = 1, 2, 4, ..."""
     a = _axis(x, axis)
     require_safe_products(x, length(x, [a]))
-    return _running(_shifted(x, a, 1, reverse) if exclusive else x, a, operator.mul, reverse)
+    return running(_shifted(x, a, 1, reverse) if exclusive else x, a, operator.mul, reverse)
 
 
 def _log_add_exp(a: Term, b: Term) -> Term:
@@ -89,7 +90,7 @@ def _log_add_exp(a: Term, b: Term) -> Term:
 @widened.for_accuracy
 def log_cum_sum_exp(x: Term, *, axis: int) -> Term:
     """x[i] = log(exp(x[i]) + exp(x[i - s])) for s = 1, 2, 4, ..., with the larger taken out of the sum"""
-    return _running(x, axis, _log_add_exp)
+    return running(x, axis, _log_add_exp)
 
 
 @decomposes("CumSum", "CumProd")
