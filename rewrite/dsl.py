@@ -25,7 +25,7 @@ from onnx_rewrite.terms.dim import Dim, larger, never_negative, same_size, small
 from onnx_rewrite.terms.folding import FREE_ELEMENTS, MOST_ELEMENTS
 from onnx_rewrite.terms.literals import as_term
 from onnx_rewrite.terms.precision import cast, is_half
-from onnx_rewrite.terms.rule import attributes_as
+from onnx_rewrite.terms.records import attributes_as, inputs_as
 from onnx_rewrite.terms.shape_values import sizes_in
 from onnx_rewrite.terms.signals import NotApplicable, require
 from onnx_rewrite.terms.term import Body, Call, Term, Trace, constant
@@ -42,7 +42,7 @@ __all__ = [  # noqa: RUF022
     "computed_in", "has_float32", "is_quantized", "longest_axis",
     "require_exact", "require_finite", "require_no_nan", "require_unquantized", "require_within",
     # Ops
-    "attributes_as", "formal_inputs", "formal_outputs", "is_repeatable", "traits",
+    "attributes_as", "formal_inputs", "formal_outputs", "inputs_as", "is_repeatable", "traits",
     # Bodies, and the ops behind a term
     "MOST_STEPS", "Body", "Call", "Trace", "unrolled",
     "NotApplicable",

@@ -9,8 +9,11 @@ import numpy as np
 
 from onnx_rewrite import Term, decomposes, op, refuses, require, widened
 from onnx_rewrite.dsl import cast
+from onnx_rewrite.patterns.helpers.arithmetic import require_float32
 from onnx_rewrite.patterns.helpers.float16 import scaled_product
-from onnx_rewrite.patterns.helpers.shapes import arange, move_axis
+from onnx_rewrite.patterns.helpers.indices import positions
+from onnx_rewrite.patterns.helpers.loops import repeat
+from onnx_rewrite.patterns.helpers.shapes import arange, move_axis, part, reshape
 
 #: The activations that can be fused into a product, with the names of their parameters.
 _FUSABLE = {
@@ -153,6 +156,26 @@ def standard_grid_sample(
 ) -> Term:
     """The standard GridSample"""
     return op.GridSample(x, grid, mode=mode.removeprefix("bi"), padding_mode=padding_mode, align_corners=align_corners)
+
+
+@decomposes("com.microsoft::Inverse")
+@widened.for_accuracy
+def matrix_inverse(x: Term) -> Term:
+    """Gauss-Jordan elimination of [x, I], each pivot the largest that is left in its column"""
+    require_float32("pivots")
+    size, row_number = x.shape[-1], positions(x.shape, x.rank - 2)
+    identity = op.Expand(cast(row_number == arange(size), x.dtype), list(x.shape))
+
+    def eliminate(k: Term, rows: Term) -> list[Term]:
+        at = reshape(k, [1])
+        sizes = op.Where(row_number < k, -1, abs(op.Gather(rows, at, axis=-1)))
+        is_pivot = row_number == op.ArgMax(sizes, axis=-2)
+        pivot = op.ReduceSum(op.Where(is_pivot, rows, 0), [-2])
+        pivot, rows = pivot / op.Gather(pivot, at, axis=-1), op.Where(is_pivot, op.Gather(rows, at, axis=-2), rows)
+        return [op.Where(row_number == k, pivot, rows - op.Gather(rows, at, axis=-1) * pivot)]
+
+    [rows] = repeat(size, eliminate, op.Concat(x, identity, axis=-1))
+    return reshape(part(rows, x.rank - 1, size), x.shape)
 
 
 def _activated(x: Term, name: str, parameters: dict[str, float]) -> Term:

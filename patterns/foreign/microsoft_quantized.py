@@ -2,16 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from onnx_rewrite import Term, decomposes, op, require
-from onnx_rewrite.dsl import Array, cast, is_float, require_storable
+from onnx_rewrite.dsl import Array, cast, constant, is_float, require_storable
 from onnx_rewrite.patterns.foreign.microsoft import plus
 from onnx_rewrite.patterns.helpers.float16 import in_float16
+from onnx_rewrite.patterns.helpers.indices import column
 from onnx_rewrite.patterns.helpers.quantizing import centred
 from onnx_rewrite.patterns.helpers.shapes import arange, part, reshape
+
+#: What bitsandbytes' 16 codes stand for.
+_FP4 = [sign * size / 12 for sign in (1, -1) for size in (0, 0.0625, 8, 12, 4, 6, 2, 3)]
+_NF4 = [
+    -1.0, -0.6961928009986877, -0.5250730514526367, -0.39491748809814453, -0.28444138169288635, -0.18477343022823334,
+    -0.09105003625154495, 0.0, 0.07958029955625534, 0.16093020141124725, 0.24611230194568634, 0.33791524171829224,
+    0.44070982933044434, 0.5626170039176941, 0.7229568362236023, 1.0,
+]  # fmt: skip
 
 
 @decomposes("com.microsoft::QuantizeLinear")
@@ -56,23 +63,53 @@ def dynamic_quantize_matmul(a: Term, b: Term, scale: Term, zero: Term | None = N
 def matmul_n_bits(
     a: Term, packed: Term, scales: Term, zeros: Term | None = None, groups: Term | None = None,
     bias: Term | None = None, *, K: int, N: int, block_size: int, bits: int = 4, accuracy_level: int = 0,
+    weight_prepacked: int = 0,
 ) -> Term:  # fmt: skip
     """a @ ((q - zero) · scale)ᵀ + bias, where q has a byte for each weight. `a` keeps its full precision."""
     blocks = -(-K // block_size)
-    require(groups is None, "it has g_idx")
+    require(not weight_prepacked, "its weights are laid out for one kind of GPU")
     require(bits in (2, 4, 8), "it must have 2, 4 or 8 bits")
     require(packed.constant and packed.type.count, "its weights must be constant, and not empty")
-    levels, scales = _unpacked(packed.value, bits, N).reshape(-1, block_size), reshape(scales, [N * blocks])
-    if zeros is not None and is_float(zeros.dtype):
-        weights = (op.Cast(levels, to=a.dtype) - reshape(zeros, [N * blocks, 1])) * reshape(scales, [N * blocks, 1])
+    levels, middle = _unpacked(packed.value, bits, N), _zero_points(zeros, packed, bits, N, blocks)
+    if groups is not None:  # g_idx names the block of each input feature.
+        middle, scales = (op.Gather(reshape(cast(x, a.dtype), [N, blocks]), groups, axis=1) for x in (middle, scales))
+        rows = (op.Cast(levels[:, :K], to=a.dtype) - part(middle, 1, 0, K)) * part(scales, 1, 0, K)
+        return plus(a @ op.Transpose(rows, perm=[1, 0]), bias)
+    levels, scales = levels.reshape(-1, block_size), reshape(scales, [N * blocks])
+    if is_float(middle.dtype):
+        weights = (op.Cast(levels, to=a.dtype) - column(middle)) * column(scales)
     else:
-        require(zeros is None or zeros.constant, "its zero points must be constant")
-        require_storable([N, blocks], "zero points", replacing=packed)
-        middle: Any = np.full(N * blocks, 2 ** (bits - 1), np.uint8)
-        middle = middle if zeros is None else _unpacked(zeros.value, bits, N)[:, :blocks].ravel()
         weights = op.DequantizeLinear(levels, scales, middle, axis=0)
     rows = reshape(weights, [N, blocks * block_size])
     return plus(a @ op.Transpose(part(rows, 1, 0, K) if K % block_size else rows, perm=[1, 0]), bias)
+
+
+def _zero_points(zeros: Term | None, packed: Term, bits: int, rows: int, blocks: int) -> Term:
+    """One for each block of each row: as floats where they are given so, and else as bytes."""
+    if zeros is not None and is_float(zeros.dtype):
+        return zeros
+    require(zeros is None or zeros.constant, "its zero points must be constant")
+    require_storable([rows, blocks], "zero points", replacing=packed)
+    if zeros is None:
+        return constant(np.full(rows * blocks, 2 ** (bits - 1), np.uint8))
+    return constant(_unpacked(zeros.value, bits, rows)[:, :blocks].ravel())
+
+
+@decomposes("com.microsoft::MatMulBnb4")
+def matmul_bnb4(
+    a: Term, packed: Term, largest: Term, *, K: int, N: int, block_size: int, quant_type: int, transB: int = 1,
+    training_mode: int = 0,
+) -> Term:  # fmt: skip
+    """a @ (table[q] · its block's largest weight)ᵀ, for bitsandbytes' FP4 and NF4, with a byte for each q"""
+    require(transB, "it is of a backward pass: its transB is 0")
+    require(quant_type in (0, 1), "its quant_type is neither FP4 nor NF4")
+    require(packed.constant and packed.type.count == (N * K + 1) // 2, "its weights must be constant, two to a byte")
+    require(block_size > 0 and largest.type.count == -(-N * K // block_size), "it has not one scale for each block")
+    codes = _unpacked(packed.value, 4, packed.type.count)[:, ::-1].ravel()  # here the high bits come first
+    codes = np.pad(codes, (0, -len(codes) % block_size)).reshape(-1, block_size)
+    weights = op.Gather(constant(_NF4 if quant_type else _FP4, a.dtype), op.Cast(codes, to=np.int32)) * column(largest)
+    rows = reshape(part(op.Reshape(weights, [-1]), 0, 0, N * K) if N * K % block_size else weights, [N, K])
+    return a @ op.Transpose(rows, perm=[1, 0])
 
 
 @decomposes("com.microsoft::GatherBlockQuantized")

@@ -5,12 +5,23 @@ from __future__ import annotations
 import functools
 import operator
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from onnx_rewrite import Term, decomposes, op, require, widened
-from onnx_rewrite.dsl import NotApplicable, cast, constant, is_half, is_quantized, require_finite, same_size
+from onnx_rewrite.dsl import (
+    NotApplicable,
+    attributes_as,
+    cast,
+    constant,
+    inputs_as,
+    is_half,
+    is_quantized,
+    require_finite,
+    same_size,
+)
 from onnx_rewrite.patterns.helpers.attention import (
     ABSORBING,
     absorbing_mask,
@@ -35,31 +46,55 @@ from onnx_rewrite.patterns.helpers.masks import require_quantizable, split_mask
 from onnx_rewrite.patterns.helpers.shapes import arange, move_axis, reshape
 
 
+@dataclass(frozen=True, eq=False)
+class _Inputs:
+    query: Term
+    key: Term
+    value: Term
+    mask: Term | None = None
+    past_key: Term | None = None
+    past_value: Term | None = None
+    #: How many of each sequence's keys are no padding.
+    lengths: Term | None = None
+
+
+@dataclass(frozen=True)
+class _Attributes:
+    q_num_heads: int | None
+    kv_num_heads: int | None
+    scale: float | None
+    softcap: float
+    is_causal: int
+    left_window_size: int
+    right_window_size: int
+    qk_matmul_output_mode: int
+    softmax_precision: int | None
+
+
 @decomposes("Attention")
-def attention(
-    query: Term, key: Term, value: Term, mask: Term | None = None, past_key: Term | None = None,
-    past_value: Term | None = None, lengths: Term | None = None, *, q_num_heads: int | None, kv_num_heads: int | None,
-    scale: float | None, softcap: float, is_causal: int, left_window_size: int, right_window_size: int,
-    qk_matmul_output_mode: int, softmax_precision: int | None, outputs: tuple[bool, ...],
-) -> tuple[Term, ...]:  # fmt: skip
+@inputs_as(_Inputs)
+@attributes_as(_Attributes)
+def attention(inputs: _Inputs, *, attributes: _Attributes, outputs: tuple[bool, ...]) -> tuple[Term, ...]:
     """softmax(cap(scale · Q Kᵀ) + mask) V, in float32 at least, with 0 for a query that sees no key"""
-    require(past_key is None or lengths is None, "it has both a past and nonpad_kv_seqlen")
-    keys = appended(past_key, split_heads(key, kv_num_heads))
-    values = appended(past_value, split_heads(value, kv_num_heads))
-    dtype = np.float64 if np.float64 in (query.dtype, value.dtype) else np.float32
-    q, k, v = (cast(x, dtype) for x in (split_heads(query, q_num_heads), keys, values))
-    window = left_window_size, 0 if is_causal else right_window_size
-    visible = _visible(q, k, 0 if past_key is None else past_key.shape[2], lengths, *window)
-    shows_scores = any(outputs[3:]) and qk_matmul_output_mode < 3
+    query, past, mask, lengths = inputs.query, inputs.past_key, inputs.mask, inputs.lengths
+    scale, softcap, shown_step = attributes.scale, attributes.softcap, attributes.qk_matmul_output_mode
+    require(past is None or lengths is None, "it has both a past and nonpad_kv_seqlen")
+    keys = appended(past, split_heads(inputs.key, attributes.kv_num_heads))
+    values = appended(inputs.past_value, split_heads(inputs.value, attributes.kv_num_heads))
+    dtype = np.float64 if np.float64 in (query.dtype, values.dtype) else np.float32
+    q, k, v = (cast(x, dtype) for x in (split_heads(query, attributes.q_num_heads), keys, values))
+    left, right = attributes.left_window_size, 0 if attributes.is_causal else attributes.right_window_size
+    visible = _visible(q, k, 0 if past is None else past.shape[2], lengths, left, right)
+    shows_scores = any(outputs[3:]) and shown_step < 3
     if mask is not None and (in_float16(q) or is_quantized()) and not shows_scores:
         q, mask = _without_huge_constant(q, k, mask, visible)
     raw = products(q, k, scale)
     scores = capped(raw, softcap)
     bias = _bias(q, k, mask, visible)
     biased = scores if bias is None else scores + bias
-    may_see_nothing = mask is not None or lengths is not None or left_window_size >= 0
+    may_see_nothing = mask is not None or lengths is not None or left >= 0
     if is_quantized() and bias is not None:
-        require(not shows_scores or qk_matmul_output_mode < 2, "its masked scores would not survive quantisation")
+        require(not shows_scores or shown_step < 2, "its masked scores would not survive quantisation")
         shares, keep = _shares_on_grid(scores, mask, visible, may_see_nothing)
     else:
         bias, keep = _without_blind_rows(bias, mask) if bias is not None and may_see_nothing else (bias, None)
@@ -68,7 +103,7 @@ def attention(
         else:
             shares = op.Softmax(scores if bias is None else scores + bias, axis=-1)
     y, weights = (x if keep is None else x * keep for x in (weighted(shares, v), shares))
-    shown = (raw, scores, biased, weights)[qk_matmul_output_mode]
+    shown = (raw, scores, biased, weights)[shown_step]
     return cast(y if query.rank == 4 else merged_heads(y), query.dtype), keys, values, cast(shown, query.dtype)
 
 

@@ -66,6 +66,9 @@ class Departures:
 
     def __init__(self, model: ModelProto) -> None:
         self._constants = {tensor.name: tensor for tensor in model.graph.initializer}
+        self._types = {value.name: value.type.tensor_type.elem_type for value in model.graph.input}
+        self._types |= {name: tensor.data_type for name, tensor in self._constants.items()}
+        self._outputs = {output.name for output in model.graph.output}
         self._unconditional: str | None = None
         self._products: list[NodeProto] = []
         has_division = False
@@ -90,9 +93,18 @@ class Departures:
 
     def _fault_of(self, node: NodeProto) -> str | None:
         if node.domain == "com.microsoft":
-            return f"it ends the process on such a {node.op_type}" if self._ends_process(node) else None
+            return self._contrib_fault(node)
         given = {a.name: helper.get_attribute_value(a) for a in node.attribute if not a.ref_attr_name}
         return next((f"in {node.op_type}, {why}" for holds, why in _BY_ATTRIBUTES[node.op_type] if holds(given)), None)
+
+    def _contrib_fault(self, node: NodeProto) -> str | None:
+        if node.op_type == "MatMulNBits" and len(node.input) > 4 and node.input[3] and node.input[4]:
+            zeros = self._types.get(node.input[3], TensorProto.UINT8)
+            return "in MatMulNBits, it ignores packed zero points beside g_idx" if zeros == TensorProto.UINT8 else None
+        slides = any(a.name == "sliding_window_cache" and a.i for a in node.attribute)
+        if slides and self._outputs.intersection(node.output[1:]):
+            return f"in {node.op_type}, it leaves the unused rows of a sliding cache uninitialised"
+        return f"it ends the process on such a {node.op_type}" if self._ends_process(node) else None
 
     def _ends_process(self, node: NodeProto) -> bool:
         if node.op_type == "QLinearWhere":  # where only some of its scales and zero points are constant

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import fnmatch
-import functools
 import inspect
 import sys
 import traceback
@@ -295,23 +294,3 @@ def rewrites(
     """
     names = (at,) if isinstance(at, str) else tuple(at)
     return lambda function: Rewrite(function, _domain(domain), error, left=pattern, examples=examples, at=names)
-
-
-def attributes_as(record: type) -> Callable[[Function], Function]:
-    """Decorates the formula of an op with many attributes: it gets them as one keyword, `attributes`.
-
-    `record` is a dataclass whose fields stand for the formula's keywords, with their defaults.
-    """
-    fields = {name: p.replace(kind=p.KEYWORD_ONLY) for name, p in inspect.signature(record).parameters.items()}
-
-    def decorate(formula: Function) -> Function:
-        @functools.wraps(formula)
-        def with_record(*inputs: Any, **keywords: Any) -> Any:
-            given = {name: keywords.pop(name) for name in fields if name in keywords}
-            return formula(*inputs, attributes=record(**given), **keywords)
-
-        own = [p for p in inspect.signature(formula).parameters.values() if p.name != "attributes"]
-        with_record.__signature__ = inspect.Signature([*own, *fields.values()])  # type: ignore[attr-defined]
-        return with_record
-
-    return decorate

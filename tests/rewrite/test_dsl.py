@@ -54,6 +54,23 @@ def test_a_refusal_gives_its_reason():
         lower(model_of("y = acme.Text(x)"), target="core", rules=[refuses("acme::Text", "do it before the model")])
 
 
+def test_inputs_as_a_record():
+    @dataclasses.dataclass
+    class Operands:
+        x: object
+        bias: object = None
+
+    @decomposes("acme::Root")
+    @dsl.inputs_as(Operands)
+    def root(inputs):
+        return op.Sqrt(inputs.x if inputs.bias is None else inputs.x + inputs.bias)
+
+    assert ops(model_of("y = acme.Root(x)"), root) == ["Sqrt"]
+    assert ops(model_of("y = acme.Root(x, x)"), root) == ["Add", "Sqrt"]
+    with pytest.raises(LoweringError, match="does not take the input number 3"):
+        lower(model_of("y = acme.Root(x, x, x)"), target="core", rules=[root])
+
+
 def test_attributes_as_a_record():
     @dataclasses.dataclass
     class Options:

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from math import prod
+
+import numpy as np
+
 from onnx_rewrite.rulecheck.generators.draft import Draft
 from onnx_rewrite.rulecheck.generators.families.convolution import window
 from onnx_rewrite.rulecheck.generators.registry import generates
@@ -174,3 +178,32 @@ def channels_last_conv(node: Draft) -> None:
     node.tensor([node.dim(high=2), *(span + node.integer(0, 3) for span in frame.spans), groups * channels], tame=True)
     node.tensor([filters, *frame.kernel, channels], tame=True)
     node.optional([filters], "B", tame=True)
+
+
+@generates(*microsoft("Inverse"), dtypes=(*FLOATS, "float64"))
+def inverse(node: Draft) -> None:
+    """One large element in each row and column keeps a matrix far from singular, and makes its pivots matter."""
+    size = node.dim(high=4)
+    large = 40 * np.eye(size)[node.shuffled(range(size))]
+    node.tensor([*node.shape(0, 2, empty=False), size, size], tame=True, fix=lambda x: x + large)
+
+
+@generates(*microsoft("MoE"), dtypes=("float32",))
+def mixture_of_experts(node: Draft) -> None:
+    tokens, experts, width, inner = node.shape(1, 2, empty=False), node.dim(2, 4), node.dim(high=4), node.dim(high=4)
+    node.attribute("k", node.integer(1, experts))
+    node.flag("normalize_routing_weights")
+    node.attribute("use_sparse_mixer", 0)
+    gated = node.attribute("activation_type", "swiglu", "swiglu", "relu", "gelu", "silu", "identity") == "swiglu"
+    node.attribute("swiglu_fusion", int(gated), needed=gated)  # the CPU kernel has no other form
+    node.attribute("swiglu_limit", 7.0, 0.5)
+    node.attribute("activation_alpha", 1.0, 1.702)
+    node.attribute("activation_beta", 0.0, 1.0)
+    is_old = width != inner and node.chance(0.2)
+    node.tensor([*tokens, width], tame=True)
+    node.tensor([prod(tokens), experts], tame=True)
+    for rows, columns in (((1 + gated) * inner, width), (width, inner)):
+        sizes = [int(columns), int(rows)] if is_old else [int(rows), int(columns)]
+        node.tensor([experts, *sizes], tame=True, fix=lambda weights: weights / 4)
+        node.tensor_if(node.chance(0.5), [experts, rows])
+    node.returns(len(tokens) + 1)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from onnx import helper
 
 from onnx_rewrite.rulecheck.generators.draft import Draft
 from onnx_rewrite.rulecheck.generators.families.microsoft import FLOATS, microsoft
@@ -13,6 +14,8 @@ from onnx_rewrite.rulecheck.generators.registry import generates
 def _options(node: Draft) -> int:
     """Returns the number of heads."""
     node.flag("unidirectional")
+    for name in ("do_rotary", "past_present_share_buffer"):
+        node.attribute(name, 0)
     node.attribute("scale", 0.0, 1.0, 0.25)
     node.attribute("mask_filter_value", -10000.0, -3.0, float(np.finfo(np.float32).min))
     return int(node.attribute("num_heads", 2, 1, 3, needed=True))
@@ -32,6 +35,7 @@ def _mask(node: Draft, batch: int, queries: int, keys: int, *kinds: str) -> None
 def attention(node: Draft) -> None:
     heads, batch, steps, width, size = _options(node), node.dim(high=2), *(node.dim(high=4) for _ in range(3))
     past = node.dim(high=3) if node.chance(0.3) else 0
+    node.attribute("rotary_embedding_dim", 0)
     usual = [heads * size] * 3
     sizes = usual if past else node.attribute("qkv_hidden_sizes", [*usual[:2], heads * node.dim()], default=usual)
     node.tensor([batch, steps, width], tame=True)
@@ -73,7 +77,7 @@ def multi_head_attention(node: Draft) -> None:
     node.tensor([batch, queries, heads * size], tame=True)
     for width in (size, value_size):
         node.tensor([batch, heads, keys, width] if split else [batch, keys, heads * width], tame=True)
-    node.tensor_if(not split and node.chance(0.4), [heads * (2 * size + value_size)])
+    node.tensor_if(node.chance(0.4), [heads * (2 * size + value_size)])
     _mask(node, batch, queries, past + keys)
     node.tensor_if(node.chance(0.3), [node.pick(batch, 1), node.pick(heads, 1), queries, past + keys])
     for _ in ("key", "value"):
@@ -106,25 +110,44 @@ def group_query_attention(node: Draft) -> None:
     heads = node.attribute("num_heads", kv_heads, 2 * kv_heads, needed=True)
     node.attribute("scale", 0.0, 0.1)
     node.attribute("softcap", 0.0, 2.0)
-    node.attribute("local_window_size", -1, 1, 2)
+    window = node.attribute("local_window_size", -1, 1, 2, 3, default=-1)
+    slides = node.attribute("sliding_window_cache", int(window > 0), 0)
+    node.attribute("smooth_softmax", -1, 0, 1)
     node.flag("rotary_interleaved")
+    for name, default in {"k_quant_type": "NONE", "v_quant_type": "NONE", "qk_norm_epsilon": 1e-6, "causal": 1}.items():
+        node.attribute(name, default)
     stage = node.pick("first prompt", "next token", "next prompt")
     batch, steps = 1 if stage == "next prompt" else node.dim(high=2), 1 if stage == "next token" else node.dim(high=4)
-    cached = 0 if stage == "first prompt" else node.dim(high=3)
-    room, total = node.pick(cached, cached + steps + 1), cached + steps
+    cached = 0 if stage == "first prompt" else node.dim(high=7 if slides else 3)
+    room, total = window + node.pick(0, 1, 2) if slides else node.pick(cached, cached + steps + 1), cached + steps
     widths = [heads * size, kv_heads * size, kv_heads * size]
     for width in [sum(widths), 0, 0] if node.chance(0.3) else widths:
         node.tensor_if(width, [batch, steps, width])
     for _ in ("key", "value"):
         node.tensor_if(room, [batch, kv_heads, room, size])
-    shorter = [0, *[node.pick(0, 1) if total > 1 else 0] * (batch - 1)]
-    node.operand(total - 1 - np.array(shorter), dtype="int32", dims=[batch])
+    lengths = total - np.array([0, *[node.pick(0, 1) if total > (steps if slides else 1) else 0] * (batch - 1)])
+    node.operand(lengths - 1, dtype="int32", dims=[batch])
     node.parameter("total", total, dtype="int32")
     if node.flag("do_rotary"):
         _tables(node, total + 2, node.pick(size // 2, 8))
+    node.inputs += [""] * (9 - len(node.inputs))
     if node.chance(0.3):
-        node.inputs += [""] * (10 - len(node.inputs))
-        node.tensor([node.pick(batch, 1), node.pick(heads, 1), steps, total], tame=True)
+        node.operand(node.values.integers([batch, steps], 0, cached + 2), dtype="int64", dims=[batch, steps])
+    node.inputs += [""] * (10 - len(node.inputs))
+    node.tensor_if(node.chance(0.3), [node.pick(batch, 1), node.pick(heads, 1), steps, total])
+    node.tensor_if(node.chance(0.3), [heads])
     node.output(True, True, True)
     for output, rank in enumerate((3, 4, 4)):
         node.returns(rank, output=output)
+    if slides:
+        _show_only_resident_rows(node, lengths, room, window)
+
+
+def _show_only_resident_rows(node: Draft, lengths: np.ndarray, capacity: int, window: int) -> None:
+    """The other rows of a sliding cache are not specified, and ONNX Runtime leaves in them whatever was there."""
+    at_once = capacity - window + 1
+    resident = lengths - at_once * np.maximum(np.ceil((lengths - capacity) / at_once), 0)
+    shown = node.source(np.arange(capacity)[:, None] < resident[:, None, None, None], None)
+    zero = node.source(np.zeros((), node.dtype), None)
+    node.after = [helper.make_node("Where", [shown, name, zero], [f"{name}_resident"]) for name in node.outputs[1:]]
+    node.results = [node.outputs[0], *(after.output[0] for after in node.after)]

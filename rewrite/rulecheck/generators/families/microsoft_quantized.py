@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from onnx_rewrite.rulecheck.generators.draft import Draft
 from onnx_rewrite.rulecheck.generators.families.microsoft import FLOATS, microsoft
 from onnx_rewrite.rulecheck.generators.registry import generates
@@ -64,6 +66,7 @@ def matmul_n_bits(node: Draft) -> None:
     inner, columns = node.attribute("K", 16, 32, 48, 21, needed=True), node.attribute("N", 1, 2, 3, needed=True)
     block, bits = node.attribute("block_size", 16, 32, needed=True), node.attribute("bits", 4, 4, 8, 2, default=4)
     node.attribute("accuracy_level", 0, 1)  # at higher levels ONNX Runtime rounds the activations, and is no oracle
+    node.attribute("weight_prepacked", 0)
     blocks = -(-inner // block)
     node.tensor([*node.shape(1, 2, empty=False), inner], tame=True)
     levels(node, [columns, blocks, block * bits // 8], "uint8")
@@ -72,9 +75,49 @@ def matmul_n_bits(node: Draft) -> None:
         node.operand(node.values.uniform([columns, blocks], 0, 2**bits - 1))
     else:
         levels(node, [columns, -(-blocks * bits // 8)], "uint8", optional=True)
-    node.connect("")
+    if bits == 4 and node.chance(0.3):
+        node.operand(node.values.integers([inner], 0, blocks - 1), dtype="int32")
+    else:
+        node.connect("")
     node.optional([columns], "bias", tame=True)
     node.returns(node.operands["x0"].value.ndim)
+
+
+@generates(*microsoft("MatMulBnb4"), dtypes=("float32",))
+def matmul_bnb4(node: Draft) -> None:
+    inner, columns = node.attribute("K", 16, 32, 21, needed=True), node.attribute("N", 1, 2, 3, needed=True)
+    block = node.attribute("block_size", 16, 32, needed=True)
+    node.attribute("quant_type", 0, 1, needed=True)
+    node.flag("training_mode")
+    node.attribute("transB", 1)
+    node.tensor([*node.shape(1, 2, empty=False), inner], tame=True)
+    levels(node, [(inner * columns + 1) // 2], "uint8")
+    scales(node, [-(-inner * columns // block)])
+    _make_constant(node, 1, 2)
+
+
+@generates(*microsoft("DynamicQuantizeLSTM"), dtypes=("float32",))
+def dynamic_quantize_lstm(node: Draft) -> None:
+    steps, batch, width = node.dim(high=3), node.dim(high=3), node.dim(high=3)
+    hidden, dtype = node.attribute("hidden_size", int(node.dim(high=3)), needed=True), node.pick(*_BYTES)
+    ways = 1 + (node.attribute("direction", "forward", "reverse", "bidirectional") == "bidirectional")
+    node.attribute("input_forget", 0, 0, 1)
+    node.attribute("clip", 3.0, 0.5)
+    node.attribute("activations", ["Sigmoid", "Tanh", "Tanh"] * ways, ["Sigmoid", "Relu", "Softsign"] * ways)
+    node.operand(node.values.uniform([steps, batch, width], -2, 3), dims=[steps, batch, width])  # with few ties
+    for rows in (width, hidden):
+        weights(node, [ways, rows, 4 * hidden], dtype)
+    node.tensor_if(node.chance(0.7), [ways, 8 * hidden])
+    node.connect("")
+    for _ in ("h", "c"):
+        node.tensor_if(node.chance(0.4), [ways, batch, hidden])
+    node.tensor_if(node.chance(0.3), [ways, 3 * hidden])
+    shape = node.pick([ways], [ways, 4 * hidden])
+    for _ in ("w", "r"):
+        node.operand(node.values.uniform(shape, 0.002, 0.01))
+        node.operand(np.full(shape, 0 if dtype == "int8" else node.pick(128, 100)), dtype=dtype)
+    node.output(True, node.chance(0.6), node.chance(0.6))
+    node.returns(4)
 
 
 def _make_constant(node: Draft, *positions: int) -> None:
