@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     check.set_defaults(action=_check)
     check.add_argument("file", nargs="?", metavar="FILE.py")
     _add_filter(check)
+    check.add_argument("--model", metavar="MODEL", help="also test each rule on its matches in this model")
     check.add_argument("--deep", action="store_true", help="try more examples, and store failures in .hypothesis/")
     check.add_argument("--seed", type=int, default=0, metavar="N", help="draw other examples")
     check.add_argument("--no-prove", dest="prove", action="store_false", help="skip the proofs")
@@ -79,7 +80,7 @@ def _check(arguments: argparse.Namespace) -> int:
     jobs = max(arguments.jobs or os.cpu_count() or 1, 1)
     options = {"deep": arguments.deep, "seed": arguments.seed, "prove": arguments.prove, "jobs": jobs}
     results = []
-    for result in check_all(arguments.file, arguments.text, **options):
+    for result in check_all(arguments.file, arguments.text, model=arguments.model, **options):
         print(result, flush=True)
         results.append(result)
     counts = Counter(result.status for result in results) + Counter(r.proof for r in results if r.proof == "proved")

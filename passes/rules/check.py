@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from onnx_rewrite import patterns
+from onnx_rewrite.passes.models import load
 from onnx_rewrite.passes.rules.catalogue import mentioning
 from onnx_rewrite.rulecheck import CheckResult, check
 from onnx_rewrite.support.errors import UsageError
@@ -21,15 +22,20 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def check_rule(rule: Rule, *, deep: bool = False, seed: int = 0, prove: bool = True, float16: bool = False) -> None:
+def check_rule(
+    rule: Rule, *, deep: bool = False, seed: int = 0, prove: bool = True, float16: bool = False, model: Any = None
+) -> None:
     """Raise AssertionError, with the counterexample or the reason, unless the rule passes its checks.
 
-    With `float16`, the rule is also tested as on a target that computes in float16.
+    With `float16`, the rule is also tested as on a target that computes in float16. With a `model`, it is also tested
+    on its matches there.
     """
     __tracebackhide__ = True
     if not isinstance(rule, Rule):
         raise UsageError(f"{rule!r} is not a rule; decorate it with @decomposes or @rewrites")
-    result = check(rule, deep=deep, seed=seed, prove=prove, float16=float16)
+    result = check(
+        rule, deep=deep, seed=seed, prove=prove, float16=float16, model=None if model is None else load(model)
+    )
     if result.failed or result.warns:
         raise AssertionError(str(result))
 
@@ -50,17 +56,23 @@ def finding_for(rule: Rule) -> str:
     return check(rule).finding
 
 
-def check_all(file: str | None, text: str, *, deep: bool, seed: int, prove: bool, jobs: int) -> Iterator[CheckResult]:
+def check_all(
+    file: str | None, text: str, *, deep: bool, seed: int, prove: bool, jobs: int, model: str | None = None
+) -> Iterator[CheckResult]:
     rules = rules_of(file)
+    if model is not None:
+        load(model)  # A bad file is refused at once.
     chosen = [rules.index(rule) for rule in mentioning(text, rules)]
-    work = functools.partial(_check_numbered, file, deep=deep, seed=seed, prove=prove)
+    work = functools.partial(_check_numbered, file, model, deep=deep, seed=seed, prove=prove)
     for index, result in zip(chosen, in_processes(work, chosen, jobs)):
         yield result or CheckResult(rules[index].name, "crashed", "the process that checked it ended abruptly")
 
 
-def _check_numbered(file: str | None, index: int, *, deep: bool, seed: int, prove: bool) -> CheckResult:
+def _check_numbered(
+    file: str | None, model: str | None, index: int, *, deep: bool, seed: int, prove: bool
+) -> CheckResult:
     """A rule cannot be pickled, so the worker loads the file again."""
-    return check(rules_of(file)[index], deep=deep, seed=seed, prove=prove)
+    return check(rules_of(file)[index], deep=deep, seed=seed, prove=prove, model=None if model is None else load(model))
 
 
 def in_processes(work: Callable[[T], R], items: Sequence[T], jobs: int) -> Iterator[R | None]:

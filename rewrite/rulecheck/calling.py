@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from types import CodeType
 from typing import Any
 
 import numpy as np
@@ -44,3 +45,13 @@ def keywords_of(rule: Rule) -> list[inspect.Parameter]:
 
 def defaults_of(rule: Rule) -> dict[str, Any]:
     return {p.name: p.default for p in keywords_of(rule) if p.default is not p.empty}
+
+
+def literals_in(function: Callable[..., Any], kind: Any) -> Iterator[Any]:
+    """A rule that asks for a certain slope, exponent or mode has that number or word in its code."""
+    pending = [code] if (code := getattr(inspect.unwrap(function), "__code__", None)) else []
+    for constant in (constant for code in pending for constant in code.co_consts):
+        if isinstance(constant, CodeType):
+            pending.append(constant)
+        items = sorted(constant, key=repr) if isinstance(constant, frozenset) else constant
+        yield from (item for item in (items if isinstance(items, tuple | list) else [items]) if isinstance(item, kind))

@@ -7,16 +7,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from onnx_rewrite.rulecheck import proofs
+from onnx_rewrite.rulecheck.matches import trials_in
 from onnx_rewrite.rulecheck.nodes import node_sources
 from onnx_rewrite.rulecheck.patterns import PatternExamples
 from onnx_rewrite.rulecheck.printing import counterexample
 from onnx_rewrite.rulecheck.result import CheckResult
 from onnx_rewrite.rulecheck.search import Effort, Tally, search
 from onnx_rewrite.rulecheck.shrinking import shrink, single_elements
-from onnx_rewrite.rulecheck.trial import ExampleSource, TrialRunner
+from onnx_rewrite.rulecheck.trial import ExampleSource, RuleTrial, TrialRunner
+from onnx_rewrite.storage import Stored
 from onnx_rewrite.support.clock import OutOfTime, time_limits
-from onnx_rewrite.support.text import counted
-from onnx_rewrite.terms.pattern import Pattern
+from onnx_rewrite.support.text import counted, listed
 from onnx_rewrite.terms.rule import Decomposition, Rewrite, Rule
 
 #: The built-in rules are checked on every commit, all of them; a user's few rules can each have twice as long.
@@ -25,23 +26,41 @@ QUICK, USERS, DEEP = Effort(examples=60, work=1200), Effort(examples=120, work=2
 FEWEST_EXAMPLES = 15
 
 
-def check(rule: Rule, *, deep: bool = False, seed: int = 0, prove: bool = True, float16: bool = False) -> CheckResult:
+def check(
+    rule: Rule,
+    *,
+    deep: bool = False,
+    seed: int = 0,
+    prove: bool = True,
+    float16: bool = False,
+    model: Stored | None = None,
+) -> CheckResult:
     """A built-in rule, or any with `float16`, is also tested as on a target that computes in float16."""
     if isinstance(rule, Decomposition) and rule.refusal:
         return CheckResult(rule.name, "no route", rule.refusal)
     results, float16 = [], float16 or rule.is_built_in
+    from_model, untried = 0, set[str]()
     for source, effort in sources_of(rule, DEEP if deep else QUICK if rule.is_built_in else USERS):
         try:
             with time_limits() as limit:
-                results.append(_tested(rule, source, TrialRunner(rule, source, limit, float16), effort, seed, deep))
+                attempt = TrialRunner(rule, source, limit, float16)
+                tally, found = _searched(rule, source, attempt, effort, seed, deep)
+                drawn, tapes = tally.agreed, list(tally.judged)
+                if model is not None and found is None:
+                    found = _tried_in(model, rule, source, attempt, tally, seed)
+                results.append(_result(rule, source, tally, found, seed))
         except OutOfTime:
             return CheckResult(rule.name, "crashed", f"on an example of {source.name}, its function does not end")
         if results[-1].failed:
             return results[-1]
+        from_model += tally.agreed - drawn
+        untried |= source.alternatives().difference(*map(source.alternatives, tapes))
     if warning := next((result for result in results if result.warns), None):
         return warning
     examples = sum(result.examples for result in results)
-    summary = counted(examples, "example")
+    summary = counted(examples, "example") + ("" if model is None else f", {from_model or 'none'} from the model")
+    if untried:
+        summary += f"; none has the {listed(sorted(untried))}"
     if _has_untestable_domain(rule):
         summary += "; its domain has no `holds`, so it was tested outside it too"
     result = CheckResult(rule.name, "passed", summary, examples=examples)
@@ -53,8 +72,7 @@ def sources_of(rule: Rule, effort: Effort) -> list[tuple[ExampleSource, Effort]]
     assert isinstance(rule, Rewrite | Decomposition)
     sources: Sequence[ExampleSource]
     if isinstance(rule, Rewrite):
-        patterns = map(Pattern, rule.examples or [rule.left])
-        sources = [PatternExamples(rule, variant) for pattern in patterns for variant in pattern.variants()]
+        sources = [PatternExamples(rule, left) for left in rule.examples or [rule.left]]
     else:
         sources = node_sources(rule)
     share = Effort(max(effort.examples // len(sources), effort.examples // 4), effort.work // len(sources))
@@ -66,9 +84,10 @@ def _has_untestable_domain(rule: Rule) -> bool:
     return rule.domain is not None and rule.domain.holds is None
 
 
-def _tested(
+def _searched(
     rule: Rule, source: ExampleSource, attempt: TrialRunner, effort: Effort, seed: int, deep: bool
-) -> CheckResult:
+) -> tuple[Tally, RuleTrial | None]:
+    """What the drawn examples gave, and the first counterexample, shrunk."""
     # Without a test for the domain a difference may be no failure, so the search goes on and nothing is stored.
     if with_hypothesis := deep and not _has_untestable_domain(rule):
         from onnx_rewrite.rulecheck.deep import deep_search
@@ -77,19 +96,35 @@ def _tested(
     else:
         tally = search(attempt, source, effort, seed, stop_at_failure=not _has_untestable_domain(rule))
     if not tally.failures:
+        return tally, None
+    tape = tally.failures[0] if with_hypothesis else shrink(tally.failures[0], attempt.fails)
+    elements = map(attempt.on, single_elements(source.draw(tape)))
+    return tally, next((trial for trial in elements if trial.outcome == "differs"), attempt(tape))
+
+
+def _tried_in(
+    model: Stored, rule: Rule, source: ExampleSource, attempt: TrialRunner, tally: Tally, seed: int
+) -> RuleTrial | None:
+    """Count the rule's matches in the model, up to the first counterexample."""
+    for trial in trials_in(model, rule, source, attempt, seed):
+        tally.add(b"", replace(trial, example=None, rewritten=None))  # Real weights are too large to keep.
+        if trial.outcome == "differs":
+            return trial
+    return None
+
+
+def _result(rule: Rule, source: ExampleSource, tally: Tally, found: RuleTrial | None, seed: int) -> CheckResult:
+    if found is None:
         if tally.agreed < FEWEST_EXAMPLES:
             return _too_few(rule, source, tally)
         return CheckResult(rule.name, "passed", "", examples=tally.agreed)
-    tape = tally.failures[0]
-    if not with_hypothesis:
-        tape = shrink(tape, attempt.fails)
-    elements = map(attempt.on, single_elements(source.draw(tape)))
-    detail = counterexample(next((trial for trial in elements if trial.outcome == "differs"), attempt(tape)), source)
+    detail = counterexample(found, source)
     if _has_untestable_domain(rule) and tally.agreed >= FEWEST_EXAMPLES:
         share = f"{len(tally.failures)} of {counted(len(tally.judged), 'example')}"
         summary = f"it differs on {share}, and only a domain with `holds` can say that those are outside it"
         return CheckResult(rule.name, "unconfirmed", summary, detail, tally.agreed)
-    return CheckResult(rule.name, "wrong", f"counterexample at seed {seed}", detail, tally.agreed)
+    where = f"at seed {seed}" if tally.failures[0] else "in the model"
+    return CheckResult(rule.name, "wrong", f"counterexample {where}", detail, tally.agreed)
 
 
 def _too_few(rule: Rule, source: ExampleSource, tally: Tally) -> CheckResult:

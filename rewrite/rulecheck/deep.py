@@ -55,10 +55,9 @@ def deep_search(rule: Rule, attempt: TrialRunner, source: ExampleSource, effort:
         rule_is_right()
         # Hypothesis does not seek out the few examples that some rules apply to, so the seeded search adds more.
         examples = max(effort.examples - len(tally.judged), effort.examples // 3)
-        rest = search(attempt, source, Effort(examples, max(effort.work - tally.work, effort.work // 3)), seed)
-        tally.merge(rest)
-        if rest.failures:
-            smallest = shrink(rest.failures[0], attempt.fails)
+        search(attempt, source, Effort(examples, max(effort.work - tally.work, effort.work // 3)), seed, tally=tally)
+        if tally.failures:
+            smallest = shrink(tally.failures[0], attempt.fails)
             rule_is_right.hypothesis.fuzz_one_input(smallest)  # type: ignore[attr-defined]  # this stores it
     except _Counterexample as found:
         tally.failures = [found.tape]

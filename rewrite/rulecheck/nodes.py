@@ -13,7 +13,7 @@ from onnx_rewrite.rulecheck import custom
 from onnx_rewrite.rulecheck.calling import defaults_of, holds, keywords_of
 from onnx_rewrite.rulecheck.generators import Example, has_generator
 from onnx_rewrite.rulecheck.generators.draft import NodeConstraints
-from onnx_rewrite.rulecheck.generators.example import assemble
+from onnx_rewrite.rulecheck.generators.example import SUBJECT, assemble
 from onnx_rewrite.rulecheck.generators.registry import drafter, generated
 from onnx_rewrite.rulecheck.generators.signature import signatures
 from onnx_rewrite.rulecheck.oracle.originals import Reference
@@ -51,6 +51,14 @@ class _NodeExamples(ExampleSource):
             raise NoExample(f"no generator draws {self.name}")
         example = assemble(self._draft(tape), self.name.rpartition("::")[0])
         return custom.declare_outputs(self._rule, example) if self._is_guessed else example
+
+    def stands_for(self, op: str) -> bool:
+        name = op.rpartition("::")[2]
+        return op == self.name or (f"*::{name}" in self._rule.ops and self.name.endswith(f"::{name}"))
+
+    def adopted(self, piece: Example) -> Example:
+        piece.model.graph.node[-1].name = SUBJECT
+        return custom.declare_outputs(self._rule, piece) if self._is_guessed else piece
 
     def is_valid(self, example: Example) -> bool:
         return example.model.graph.output[0].HasField("type")

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import random
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -39,14 +39,23 @@ class Tally:
     no_oracle: Counter[str] = field(default_factory=Counter)
     drawn: int = 0
     work: int = 0
+    #: The tapes of distinct examples, by the way that each took through the rule.
+    paths: dict[Hashable, list[bytes]] = field(default_factory=dict)
+    _seen: set[RuleTrial] = field(default_factory=set)
 
     @property
     def agreed(self) -> int:
         return len(self.judged) - len(self.failures)
 
     def add(self, tape: bytes, trial: RuleTrial) -> None:
+        """An example that was drawn before does not count again."""
         self.drawn += 1
+        if trial in self._seen:
+            return
+        self._seen.add(trial)
         self.work += trial.work
+        if trial.example is not None:
+            self.paths.setdefault(trial.path, []).append(tape)
         if trial.outcome == "not applicable":
             self.not_applicable[trial.reason] += 1
         elif trial.outcome == "no oracle":
@@ -56,10 +65,6 @@ class Tally:
             if trial.outcome == "differs":
                 self.failures.append(tape)
 
-    def merge(self, other: Tally) -> None:
-        for name, value in vars(other).items():
-            setattr(self, name, getattr(self, name) + value)
-
 
 def search(
     attempt: Callable[[bytes], RuleTrial],
@@ -67,21 +72,28 @@ def search(
     effort: Effort,
     seed: int,
     stop_at_failure: bool = True,
+    tally: Tally | None = None,
 ) -> Tally:
-    tally = Tally()
+    """The `effort` comes on top of what a given `tally` holds."""
+    tally = tally or Tally()
+    examples, work = len(tally.judged) + effort.examples, tally.work + effort.work
+    most_draws = tally.drawn + _DRAWS_PER_EXAMPLE * max(effort.examples, 40)
     with rare_collections():
         for tape in _tapes(tally, source.tape_length, random.Random(f"{seed} {source.name}")):
             tally.add(tape, attempt(tape))
-            enough = len(tally.judged) >= effort.examples and tally.work >= effort.work
+            enough = len(tally.judged) >= examples and tally.work >= work
             hopeless = not tally.judged and tally.no_oracle.total() >= effort.examples
             failed = stop_at_failure and bool(tally.failures)
-            if enough or hopeless or failed or tally.drawn >= _DRAWS_PER_EXAMPLE * max(effort.examples, 40):
+            if enough or hopeless or failed or tally.drawn >= most_draws:
                 break
     return tally
 
 
 def _tapes(tally: Tally, length: int, rng: random.Random) -> Iterator[bytes]:
-    """New tapes; and for a rule that applies to few of those, simpler ones, and mutations of those it applied to."""
+    """New tapes; and for a rule that applies to few of those, simpler ones, and mutations of those it applied to.
+
+    Each path through the rule gets as many mutations, so the few tapes that came far before a refusal get many.
+    """
     new, simplest = _stratified(length, rng), bytes(length)
 
     def mutated(parent: bytes, least: float, most: float) -> bytes:
@@ -96,10 +108,13 @@ def _tapes(tally: Tally, length: int, rng: random.Random) -> Iterator[bytes]:
         drawn, hits = drawn + _BATCH, hits + len(tally.judged) - before
         if 4 * hits < drawn:
             yield from (mutated(simplest, 0.25, 0.7) for _ in range(_BATCH))
+        if 3 * hits < drawn and tally.paths:
+            paths = list(tally.paths.values())
+            yield from (mutated(rng.choice(rng.choice(paths)), 0.03, 0.3) for _ in range(_BATCH))
         if 3 * hits < drawn and tally.judged:
             for _ in range(2 if 8 * hits > drawn else 3):
                 parents = list(tally.judged)
-                yield from (mutated(rng.choice(parents), 0.1, 0.55) for _ in range(_BATCH))
+                yield from (mutated(rng.choice(parents), 0.03, 0.5) for _ in range(_BATCH))
 
 
 def _stratified(length: int, rng: random.Random) -> Iterator[bytes]:

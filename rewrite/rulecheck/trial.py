@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -49,8 +51,20 @@ class ExampleSource(ABC):
     def reference(self, example: Example) -> Reference | None:
         return None
 
+    def alternatives(self, tape: bytes | None = None) -> set[str]:
+        """The alternatives of a pattern that the tape takes, or else all of them, in words."""
+        return set()
 
-@dataclass(frozen=True)
+    def stands_for(self, op: str) -> bool:
+        """Whether a match in a user's model that ends in this op counts among its examples."""
+        return True
+
+    def adopted(self, piece: Example) -> Example:
+        """Such a match as one of its examples. Raises NoExample."""
+        return piece
+
+
+@dataclass(frozen=True, eq=False)
 class RuleTrial:
     outcome: Literal["agrees", "differs", "not applicable", "no oracle"]
     reason: str = ""
@@ -64,6 +78,13 @@ class RuleTrial:
         """Roughly what the trial cost, in nodes."""
         models = filter(None, [self.example.model if self.example else None, self.rewritten])
         return 2 + sum(1 for model in models for _ in nodes(model))
+
+    @property
+    def path(self) -> Hashable:
+        """Stands for the way that the example took through the rule: the ops of its result, or why there is none."""
+        if self.rewritten is None:
+            return re.sub(r"[\d.]+", "", self.reason)
+        return self.outcome, frozenset(node.op_type for node in nodes(self.rewritten))
 
 
 class TrialRunner:

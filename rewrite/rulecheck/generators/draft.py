@@ -18,7 +18,7 @@ from onnx_rewrite.ir.schemas import Formal
 from onnx_rewrite.ir.types import Array
 from onnx_rewrite.rulecheck.generators.dimensions import Dimensions
 from onnx_rewrite.rulecheck.generators.signature import Signature, dtypes_of
-from onnx_rewrite.rulecheck.generators.values import ValuePicker
+from onnx_rewrite.rulecheck.generators.values import HARD_KINDS, KINDS, ValuePicker
 
 #: The usual dtypes and their shares, simplest first. A generator names any other that its op is about.
 DTYPES = {
@@ -74,7 +74,7 @@ class Draft(Dimensions):
         self.opset = self.pick(*version.opsets)
         self.dtype = self.weighted(version.dtypes)
         self._types = {self.signature.main.variable or self.signature.main.name: self.dtype}
-        self.values = ValuePicker(self, finite=constraints.finite, hard=self.is_long)
+        self.values = ValuePicker(self, finite=constraints.finite, kinds=HARD_KINDS if self.is_long else KINDS)
         self.symbolic = self.weighted({"none": 13, "first": 3, "some": 2, "all": 2})
         self._constants = self.weighted({"parameters": 8, "all but first": 8, "some": 2, "none": 1.5, "all": 0.7})
         self.operands: dict[str, DraftOperand] = {}

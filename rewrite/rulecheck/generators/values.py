@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from math import prod
 from typing import Any
@@ -15,7 +15,7 @@ from onnx_rewrite.ir.types import Array, DType
 from onnx_rewrite.rulecheck.generators.tape import Tape
 
 #: Each kind's share of the examples, simplest first.
-KINDS = {
+KINDS: dict[str, float] = {
     "whole": 10,
     "halves": 12,
     "plain": 24,
@@ -29,7 +29,7 @@ KINDS = {
     "edges": 8,
 }
 _TAME = ("whole", "halves", "plain", "unit")
-_HARD = {"halves": 2, "wide": 1, "tiny": 1, "huge": 2, "special": 3, "spread": 1, "edges": 1}
+HARD_KINDS: dict[str, float] = {"halves": 2, "wide": 1, "tiny": 1, "huge": 2, "special": 3, "spread": 1, "edges": 1}
 _POOL = 8191
 _finfo: Any = ml_dtypes.finfo
 _iinfo: Any = ml_dtypes.iinfo
@@ -58,9 +58,9 @@ def without_nan(values: Array) -> Array:
 class ValuePicker:
     """The values of one example. Its tensors mostly share a kind, so that edge cases meet each other."""
 
-    def __init__(self, tape: Tape, *, finite: bool = False, hard: bool = False) -> None:
+    def __init__(self, tape: Tape, *, finite: bool = False, kinds: Mapping[str, float] = KINDS) -> None:
         self._tape = tape
-        kind = tape.weighted(_HARD if hard else KINDS)
+        kind = tape.weighted(kinds)
         self._kind = "plain" if finite and kind == "special" else kind
         self._start = tape.byte() * 263
         # Shrinking this slides a failing value to the front of its tensor, so that the shape can shrink around it.

@@ -119,3 +119,39 @@ def test_explain_gives_the_formula_and_the_status(capsys):
 
 def test_an_item_that_ends_its_process_spares_the_others():
     assert list(in_processes(eval, ["1", "__import__('os')._exit(1)", "3"], jobs=2)) == [1, None, 3]
+
+
+def pooled(x, k):
+    if x.ndim != 4 or x.shape[2] % k or x.shape[3] % k:
+        raise ValueError
+    return x.reshape(*x.shape[:2], -1, k, x.shape[3] // k, k).max((3, 5))
+
+
+@pytest.mark.parametrize(("stride", "expected"), [(None, "passed"), (1, "wrong")])
+def test_a_custom_op_gets_several_windows(stride, expected):
+    @decomposes("acme::Pool", reference=pooled)
+    def pool(x, *, k):
+        require(not x.facts.nan, "it may hold NaN")
+        return op.MaxPool(x, kernel_shape=[k, k], strides=[stride or k] * 2)
+
+    assert status(pool) == expected
+
+
+def test_a_custom_op_gets_other_lists_and_words_than_its_defaults():
+    def steps(x, strides):
+        return x[..., :: strides[0]]
+
+    def rounded(x, mode):
+        return {"down": np.floor, "up": np.ceil}[mode](x)
+
+    assert status(decomposes("acme::Steps", reference=steps)(lambda x, *, strides=(1,): x * 1)) == "wrong"
+    assert status(decomposes("acme::Round", reference=rounded)(lambda x, *, mode="down": op.Floor(x))) == "wrong"
+
+
+def test_one_example_counts_once():
+    @decomposes("Not")
+    def of_a_constant_scalar(x):
+        require(x.rank == 0 and x.value is not None and x.value.item(), "it is for true")
+        return False
+
+    assert status(of_a_constant_scalar) == "untested"
