@@ -177,7 +177,7 @@ def _elementwise(node: Fit) -> None:
 
 def _beside(node: Fit, position: int, whole: Shape, dtype: DType) -> None:
     """A lesser operand of an elementwise op."""
-    ops = {call.op for call in calls_behind(node.call.inputs[:position] + node.call.inputs[position + 1 :])}
+    ops = {call.op for call in calls_behind([term for i, term in enumerate(node.call.inputs) if i != position])}
     is_cut = any(call.op in ("Slice", "Split") for call in node.drawing.calls)
     is_product = node.call.op in ("Mul", "Div", "Pow")
     shares = {"scalar": 4, "row": 4, "table": 1, "any": 1, "same": 1}
@@ -210,7 +210,7 @@ def _usual_values(node: Fit, kind: str, shape: Shape, dtype: DType, is_product: 
     if kind != "table" or len(shape) < 2:
         return None
     if not is_product:
-        causal = np.broadcast_to(np.tri(*shape[-2:], dtype=bool), shape)
+        causal = np.broadcast_to(np.tri(shape[-2], shape[-1], dtype=BOOL), shape)
         seen = node.pick(causal, causal, node.drawing.picker.uniform(shape) < 0.7)
         if dtype == BOOL:
             return node.pick(seen, ~seen)
@@ -228,7 +228,7 @@ def _cast(node: Fit) -> None:
 
 
 def _matmul(node: Fit) -> None:
-    *batch, rows, columns = [*[1] * (2 - len(node.shape)), *node.shape]
+    batch, (rows, columns) = node.shape[:-2], [1, 1, *node.shape][-2:]
     inner, right = node.pick(columns, rows, 4, 2, 3, 6), node.known(1)
     left = node.operand(0, [*batch, rows, inner if right is None else right.shape[-2:][0]])
     is_weight = node.is_free(1) and (node.mostly(0.85) if len(left) < 4 else node.chance(0.1))
