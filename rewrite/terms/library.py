@@ -22,7 +22,7 @@ class Library:
         for position, rule in enumerate(self.rules):
             if isinstance(rule, Decomposition):
                 for op in rule.ops:
-                    self._by_op.setdefault(op.removeprefix("ai.onnx"), []).append((position, rule))
+                    self._by_op.setdefault(op.replace("ai.onnx::", "::"), []).append((position, rule))
 
     @property
     def ops(self) -> Iterable[str]:
