@@ -42,17 +42,18 @@ class Stuck(NamedTuple):
 
 
 def lower_nodes(
-    context: RewriteContext, folds_shapes: bool = False, standard_only: bool = False, only: Container[str] | None = None
+    context: RewriteContext, folds_shapes: bool = False, strict_opset: bool = False, only: Container[str] | None = None
 ) -> list[Stuck]:
     """Replace what the target refuses, and return what has no route.
 
-    With `folds_shapes`, arithmetic on sizes that are now known is folded too. With `standard_only`, every node
-    outside the standard counts as refused. With `only`, the nodes of other ops stay as they are.
+    With `folds_shapes`, arithmetic on sizes that are now known is folded too. With `strict_opset`, the result has no
+    local function, and no op in the default domain that its opset lacks. With `only`, the nodes of other ops stay as
+    they are.
     """
     stuck: list[Stuck] = []
 
     def sweep() -> bool:
-        count, lowering = len(context.edits), _Lowering(context, folds_shapes, standard_only, only)
+        count, lowering = len(context.edits), _Lowering(context, folds_shapes, strict_opset, only)
         if lowering.has_work():
             lowering.run()
         stuck[:] = lowering.stuck
@@ -68,11 +69,11 @@ class _Lowering(Sweep):
     status = "lowering"
 
     def __init__(
-        self, context: RewriteContext, folds_shapes: bool, standard_only: bool, only: Container[str] | None
+        self, context: RewriteContext, folds_shapes: bool, strict_opset: bool, only: Container[str] | None
     ) -> None:
         super().__init__(context)
         self.legality, self.target, self.opset = self.planner.legality, self.planner.target, self.planner.opset
-        self.folds_shapes, self.standard_only, self.only = folds_shapes, standard_only, only
+        self.folds_shapes, self.strict_opset, self.only = folds_shapes, strict_opset, only
         self.stuck: list[Stuck] = []
         #: Whether a new node was judged with a run-time operand that its route then made a constant.
         self.has_misjudged = False
@@ -95,7 +96,7 @@ class _Lowering(Sweep):
 
     def must_inline(self, call: Node) -> bool:
         stays = self.target.functions and (self.target.lists(call.op, self.opset) or self._tolerates(call))
-        return self.opset != self.model.opset or self.standard_only or not stays
+        return self.opset != self.model.opset or self.strict_opset or not stays
 
     def rewrite(self, node: Node, inputs: Inputs, terms: Sequence[Term], place: GraphContext) -> Node | None:
         if (self._made_constant or self.folds_shapes) and self._follows_from_constants(node, inputs, terms, place):
@@ -119,27 +120,25 @@ class _Lowering(Sweep):
         return None
 
     def _tolerates(self, node: Node) -> bool:
-        return self.target.tolerates(node.op, node.opset) and not self.standard_only
+        return self.target.tolerates(node.op, node.opset) and ("::" in node.op or not self.strict_opset)
 
     def _is_valid_as_it_is(self, node: Node) -> bool:
-        same = schema_of(node.op, node.opset) is schema_of(node.op, self.opset)
-        return same and not (self.standard_only and "::" in node.op)
+        return schema_of(node.op, node.opset) is schema_of(node.op, self.opset)
 
     def _is_settled(self, op: str, opset: int) -> bool:
         """Whether every node of this op stays as it is."""
         if (settled := self._settled.get((op, opset))) is None:
-            same = schema_of(op, opset) is schema_of(op, self.opset) and not (self.standard_only and "::" in op)
+            same = schema_of(op, opset) is schema_of(op, self.opset)
             is_accepted = same and self.target.lists(op, opset) and not self.target.has_limits(op)
             settled = self._settled[op, opset] = is_accepted or (self.only is not None and op not in self.only)
         return settled
 
     def _kept(self, node: Node, inputs: Inputs, terms: Sequence[Term], place: GraphContext) -> Node | None:
         """The node as the result has it, if the target takes it with these inputs and attributes."""
-        listed = self.target.lists(node.op, node.opset) or self.legality.bridging
-        if not listed or (self.standard_only and "::" in node.op):
+        if not (self.target.lists(node.op, node.opset) or self.legality.bridging):
             return None
         form = _form(node, inputs, terms, place)
-        if schema_of(node.op, node.opset) is schema_of(node.op, self.opset):
+        if self._is_valid_as_it_is(node):
             return node if self.legality.refusal(form) is None else None
         call = terms[0].call
         with suppress(NotApplicable):

@@ -295,7 +295,7 @@ def _attempt(context: RewriteContext, request: Request, strategy: Strategy) -> P
     planner, target, first_edit = context.planner, request.target, len(context.edits)
 
     def lower(context: RewriteContext) -> list[Stuck]:
-        return lower_nodes(context, folds_shapes=bool(request.input_shapes), standard_only=request.opset is not None)
+        return lower_nodes(context, folds_shapes=bool(request.input_shapes), strict_opset=request.opset is not None)
 
     keep_quantized(context, request.cleanup)
     # With no word on the inputs nothing is shown to fit, and every such formula would be rewritten.
