@@ -22,7 +22,7 @@ from onnx_rewrite.planning.refusal import at_own_nodes
 from onnx_rewrite.storage import Stored
 from onnx_rewrite.support.budget import Budget
 from onnx_rewrite.support.errors import UsageError
-from onnx_rewrite.support.text import printable, suggestion
+from onnx_rewrite.support.text import listed, printable, suggestion
 
 if TYPE_CHECKING:
     from onnx_rewrite.verification import Inputs
@@ -42,6 +42,8 @@ class DryRun:
     converts_io: bool
     #: The inputs of rank 0 that now have the shape [1].
     vectors: list[str]
+    #: The outputs that were maps, each with the labels that its columns now stand for.
+    unzipped: dict[str, list[Any]]
     #: The user's samples, as `original` takes them.
     inputs: Inputs | None
     #: What each of the user's functions did, before the plan began.
@@ -55,7 +57,11 @@ class DryRun:
     def conversions(self) -> list[str]:
         """What --convert-io has changed, in words."""
         dtypes = [f"{printable(name)} is now {new}, not {old}" for name, (old, new) in self.converted_ends.items()]
-        return [*dtypes, *(f"{printable(name)} now has the shape [1], not []" for name in self.vectors)]
+        maps = [
+            f"{printable(name)} is now a tensor, not maps; its columns are for {listed(labels)}"
+            for name, labels in self.unzipped.items()
+        ]
+        return [*maps, *dtypes, *(f"{printable(name)} now has the shape [1], not []" for name in self.vectors)]
 
     @cached_property
     def blockers(self) -> list[Blocker]:
@@ -85,7 +91,7 @@ def dry_run(
 ) -> DryRun:
     """With `on_copy`, writing the plan leaves `original` as it is."""
     request = replace(request, target=inlining_if_needed(request.target, original.proto))
-    io = converted_io(original, request) if convert_io else ConvertedIO(original, request, {}, [])
+    io = converted_io(original, request) if convert_io else ConvertedIO(original, request, {}, [], {})
     if io.vectors and inputs is not None:
         inputs = with_vectors(inputs, original.proto, io.vectors)
     ends = io.ends if convert_io else refused_ends(original.proto, request.target)
@@ -104,4 +110,4 @@ def dry_run(
     if inputs is not None:
         request = replace(request, observe=cache(lambda: _observed(original, inputs)))
     planned = plan(stored, replace(request, passes=list(dict.fromkeys(built_in))), budget)
-    return DryRun(original, planned, ends, convert_io, io.vectors, inputs, pass_edits)
+    return DryRun(original, planned, ends, convert_io, io.vectors, io.unzipped, inputs, pass_edits)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from onnx_rewrite.ir.facts import Facts
 from onnx_rewrite.ir.sizes import Size, is_unknown
 from onnx_rewrite.ir.types import Shape, Type, is_float, is_integer
-from onnx_rewrite.passes.lower.interface import converted_io, refused_ends
+from onnx_rewrite.passes.lower.interface import converted_io, refused_ends, refused_maps
 from onnx_rewrite.planning.blockers import Blocker
 from onnx_rewrite.planning.ends import refused_scalars
 from onnx_rewrite.planning.plan import Plan, Request, plan
@@ -77,7 +77,8 @@ class _Trials:
         if ends := refused_ends(self._model.proto, self._request.target):
             yield f"The target lacks the dtype of {listed([f'{name} ({old})' for name, (old, _) in ends.items()])}."
         scalars = refused_scalars(self._model.proto, self._request.target)
-        flags = self._best_flags(may_convert_io and bool(ends or scalars))
+        maps = refused_maps(self._model.proto, self._request.target)
+        flags = self._best_flags(may_convert_io and bool(ends or scalars or maps))
         if flags != _Flags():
             yield from self._describe(flags)
         if (left := self._blocked(flags)) and self._inputs_may_help(flags):
@@ -152,7 +153,7 @@ class _Trials:
             freeze_weights=given.freeze_weights or flags.freeze_weights,
         )
         if flags.convert_io:
-            model, request, _, _ = converted_io(model, request)
+            model, request, *_ = converted_io(model, request)
         if flags.modest:
             values = [*self._types, *(name for node in model.proto.graph.node for name in node.output)]
             request = replace(request, observe=lambda: dict.fromkeys(values, _MODEST))

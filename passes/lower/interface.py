@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import onnx
 
-from onnx_rewrite.ir import types
+from onnx_rewrite.ir import attributes, sizes, types
 from onnx_rewrite.ir.graph import Node
 from onnx_rewrite.ir.model import Model
+from onnx_rewrite.ir.traits import IDENTITY
 from onnx_rewrite.ir.types import DType
-from onnx_rewrite.ir.walk import copied
+from onnx_rewrite.ir.walk import copied, op_of
 from onnx_rewrite.planning.ends import ConvertedEnd, refused_scalars
 from onnx_rewrite.planning.plan import Request
 from onnx_rewrite.storage import Stored, load
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from onnx_rewrite.backends import Feeds
     from onnx_rewrite.runtime.inputs import Inputs
 
+_ZIP_MAP = "ai.onnx.ml::ZipMap"
 #: For each kind of dtype, what may stand in for it, the best first.
 _STAND_INS = {
     "f": ("float32", "float16"),
@@ -51,6 +53,20 @@ def refused_ends(proto: onnx.ModelProto, target: Target) -> dict[str, tuple[DTyp
     return found
 
 
+def refused_maps(proto: onnx.ModelProto, target: Target) -> dict[str, list[Any]]:
+    """The outputs that come from a ZipMap, with its labels, if the target has no such op."""
+    zipped: dict[str, list[Any]] = {}
+    for node in () if target.lists(_ZIP_MAP, 1) else proto.graph.node:
+        if op_of(node) == _ZIP_MAP:
+            lists = (attributes.from_proto(a) for a in node.attribute if a.name.startswith("classlabels"))
+            zipped[node.output[0]] = [label for labels in lists for label in labels]
+        elif op_of(node) == IDENTITY and node.input[0] in zipped:
+            zipped[node.output[0]] = zipped[node.input[0]]
+        elif not zipped.keys().isdisjoint(node.input):  # the maps are needed inside the model
+            return {}
+    return {value.name: zipped[value.name] for value in proto.graph.output if value.name in zipped}
+
+
 class ConvertedIO(NamedTuple):
     model: Stored
     request: Request
@@ -58,17 +74,21 @@ class ConvertedIO(NamedTuple):
     ends: dict[str, tuple[DType, DType]]
     #: The inputs of rank 0 that now have the shape [1].
     vectors: list[str]
+    #: The outputs that were maps, each with the labels that its columns now stand for.
+    unzipped: dict[str, list[Any]]
 
 
 def converted_io(model: Stored, request: Request) -> ConvertedIO:
     """What --convert-io makes of a model, which is itself left as it is."""
+    if maps := refused_maps(model.proto, request.target):
+        model = convert_maps(model.with_proto(copied(model.proto)), maps)
     if scalars := refused_scalars(model.proto, request.target):
         model = convert_scalars(model.with_proto(copied(model.proto)), scalars)
         request = replace(request, input_shapes={n: s for n, s in request.input_shapes.items() if n not in scalars})
     if ends := refused_ends(model.proto, request.target):
         model, converted = convert_ends(model.with_proto(copied(model.proto)), ends)
         request = replace(request, converted_ends=converted)
-    return ConvertedIO(model, request, ends, scalars)
+    return ConvertedIO(model, request, ends, scalars, maps)
 
 
 def convert_ends(stored: Stored, ends: dict[str, tuple[DType, DType]]) -> tuple[Stored, list[ConvertedEnd]]:
@@ -98,6 +118,22 @@ def convert_scalars(stored: Stored, names: Collection[str]) -> Stored:
     for value in (*stored.proto.graph.input, *stored.proto.graph.output):
         if value.name in names:
             value.type.tensor_type.shape.dim.add(dim_value=1)
+    return model.write(model.opset)
+
+
+def convert_maps(stored: Stored, maps: Mapping[str, list[Any]]) -> Stored:
+    """The model with the scores themselves at those outputs, a column for each label."""
+    graph = stored.proto.graph
+    for node in graph.node:
+        if op_of(node) == _ZIP_MAP:
+            node.CopyFrom(onnx.helper.make_node(IDENTITY, node.input, node.output, node.name))
+    for index, value in reversed(list(enumerate(graph.value_info))):
+        if value.type.sequence_type.elem_type.HasField("map_type"):
+            del graph.value_info[index]
+    for value in graph.output:
+        if value.name in maps:
+            value.type.CopyFrom(types.to_proto(types.Type(types.FLOAT32, (sizes.unknown(), len(maps[value.name])))))
+    model = Model(stored)
     return model.write(model.opset)
 
 

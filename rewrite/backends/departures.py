@@ -71,10 +71,12 @@ class Departures:
         self._outputs = {output.name for output in model.graph.output}
         self._unconditional: str | None = None
         self._products: list[NodeProto] = []
-        has_division = False
+        has_division = self._has_sets = False
         for node in nodes(model):
             op = op_of(node)
             has_division |= op == "Div"
+            if op == "ai.onnx.ml::TreeEnsemble":
+                self._has_sets |= any(attribute.name == "membership_values" for attribute in node.attribute)
             if op in _FACTORS and len(node.input) > _FACTORS[op][1]:
                 self._products.append(node)
             elif op in _BY_ATTRIBUTES or node.domain == "com.microsoft":
@@ -89,6 +91,9 @@ class Departures:
 
     def on(self, feeds: Feeds) -> str | None:
         """The reason not to trust ONNX Runtime on these inputs, if there is one."""
+        floats = (x for x in feeds.values() if isinstance(x, np.ndarray) and x.dtype.kind == "f")
+        if self._has_sets and any(np.modf(x[np.isfinite(x)])[0].any() for x in floats):
+            return "in TreeEnsemble, it may cut off a feature's fraction before it looks for it in a set"
         return self._unconditional or self._overflowing_division(feeds) or self._saturating_product(feeds)
 
     def _fault_of(self, node: NodeProto) -> str | None:

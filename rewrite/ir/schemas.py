@@ -108,6 +108,11 @@ def _pinned(op: str) -> Schema:
     return schema
 
 
+def is_classical_ml(op: str) -> bool:
+    """Whether it is of the standard's second domain, which has trees, linear models and the like."""
+    return op.startswith("ai.onnx.ml::")
+
+
 def is_repeatable(op: str) -> bool:
     """Whether two nodes of this op on the same inputs are sure to agree."""
     return op not in traits.NONDETERMINISTIC and schema_of(op) is not None

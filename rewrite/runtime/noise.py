@@ -19,6 +19,7 @@ from onnx import TensorProto
 from onnx_rewrite.backends import BackendError, Feeds
 from onnx_rewrite.ir import walk
 from onnx_rewrite.ir.extract import declaration
+from onnx_rewrite.ir.schemas import is_classical_ml
 from onnx_rewrite.runtime import graphs
 from onnx_rewrite.runtime.compare import Array, is_rounded
 from onnx_rewrite.runtime.run import Runner
@@ -73,10 +74,19 @@ class Noise:
                 for name, value in (self._weights | feeds).items()
             }
             try:
-                yield self._nudged(nudged)
+                yield self._with_nudged_attributes(nudges)(nudged)
             except BackendError:  # some kernels take only constant weights
                 with suppress(BackendError):
                     yield self._original({name: nudged[name] for name in feeds})
+
+    def _with_nudged_attributes(self, nudges: Nudges) -> Runner:
+        """The ops of `ai.onnx.ml` hold their weights in attributes, so each run needs a model of its own."""
+        model = self._nudged.model
+        if not any(_summed_attributes(model.proto)):
+            return self._nudged
+        for attribute in _summed_attributes(proto := walk.copied(model.proto)):
+            attribute.floats[:] = self._nudge(np.array(attribute.floats, np.float32), nudges, True).tolist()
+        return Runner(model.with_proto(proto), self._nudged.backend)
 
     def _nudge(self, value: Any, nudges: Nudges, has_ties: bool) -> Any:
         if isinstance(value, list):
@@ -99,6 +109,11 @@ def _working_types(model: onnx.ModelProto) -> set[str]:
         elif node.op_type in ("LayerNormalization", "RMSNormalization", "GroupNormalization"):
             types.add(graphs.attribute(node, "stash_type", TensorProto.FLOAT))
     return {_FLOAT_TYPES[dtype] for dtype in types & _FLOAT_TYPES.keys()}
+
+
+def _summed_attributes(model: onnx.ModelProto) -> Iterator[onnx.AttributeProto]:
+    nodes = (node for node in walk.nodes(model) if is_classical_ml(walk.op_of(node)))
+    return (a for node in nodes for a in node.attribute if a.name.endswith(("coefficients", "_weights")))
 
 
 def _weights(model: Stored) -> dict[str, Array]:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from onnx_rewrite.ir.schemas import schema_of, standard_ops
+from onnx_rewrite.ir.schemas import is_classical_ml, schema_of, standard_ops
 from onnx_rewrite.ir.types import DType, Type
 from onnx_rewrite.support.errors import UsageError
 from onnx_rewrite.support.text import printable
@@ -102,7 +102,7 @@ class Target:
         """Whether it takes the op in some form, or may do so."""
         if self._denies(op):
             return False
-        if (self.allow is not None and op in self.allow) or op in self._unknown:
+        if (is_classical_ml(op) if self.allow is None else op in self.allow) or op in self._unknown:
             return True
         return (self.allow is None or self.partial) and schema_of(op, opset) is not None
 

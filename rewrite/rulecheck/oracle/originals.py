@@ -13,6 +13,8 @@ from onnx import ModelProto, helper, numpy_helper
 from onnx_rewrite.backends import BackendError, Feeds
 from onnx_rewrite.backends.reference import Evaluator
 from onnx_rewrite.backends.reference.registry import Array, is_real
+from onnx_rewrite.ir.model import ops_in
+from onnx_rewrite.ir.schemas import is_classical_ml
 from onnx_rewrite.ir.walk import copied
 from onnx_rewrite.rulecheck.oracle import probes, traits
 from onnx_rewrite.rulecheck.oracle.verdict import NoOracle
@@ -166,6 +168,8 @@ def consult(model: ModelProto, feeds: Feeds, reference: Reference | None) -> Ori
     try:
         if reference:
             return FromFunction(model, feeds, reference)
+        if any(map(is_classical_ml, ops_in(model))):  # exporters write these for ONNX Runtime, not the evaluator
+            return FromRuntime(model, feeds)
         try:
             return FromEvaluator(model, feeds)
         except BackendError as error:
