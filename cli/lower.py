@@ -45,8 +45,8 @@ def run(arguments: argparse.Namespace) -> int:
 def _lower(arguments: argparse.Namespace) -> Report:
     from pathlib import Path
 
+    from onnx_rewrite.passes.lower.from_settings import lower_with
     from onnx_rewrite.passes.lower.interface import input_names
-    from onnx_rewrite.passes.lower.several_targets import lower_with
     from onnx_rewrite.passes.settings import Finder, Settings
     from onnx_rewrite.support.text import printable
 

@@ -14,7 +14,7 @@ from onnx_rewrite.passes.lint.linting import Linted
 from onnx_rewrite.passes.lint.safety import unsafe_ops
 from onnx_rewrite.passes.lint.subject import Subject
 from onnx_rewrite.passes.lower import Result
-from onnx_rewrite.passes.lower.several_targets import lower_with
+from onnx_rewrite.passes.lower.from_settings import lower_with
 from onnx_rewrite.passes.settings import Settings
 from onnx_rewrite.storage import load
 from onnx_rewrite.storage.formats import text_form

@@ -119,6 +119,7 @@ def test_binary_under_a_text_name(inline, model):
     assert load(inline.rename(inline.with_suffix(".json"))).filled() == model
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows deletes no open file")
 @pytest.mark.parametrize("budget", [0, 10**6])
 def test_weights_outlive_their_files(budget, model, tmp_path, monkeypatch):
     monkeypatch.setattr(external_data, "_descriptor_budget", lambda: budget)
