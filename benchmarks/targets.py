@@ -4,7 +4,8 @@
 
 Where NAME.inputs.npz stands beside NAME.onnx, its arrays fix the input shapes, bound the values, and are what
 --verify runs on.
-A model that is refused is given to `split`. A lowered cell has the growth in nodes and in estimated work, and a split
+A model that is refused is given to `split`, and if that fails too, tried again with `convert_io`.
+A lowered cell has the growth in nodes and in estimated work, and a split
 one the share of the nodes that are on the device.
 The exit status is 1 if a run crashed, ran out of time or gave a wrong model.
 """
@@ -12,6 +13,7 @@ The exit status is 1 if a run crashed, ran out of time or gave a wrong model.
 from __future__ import annotations
 
 import argparse
+import contextlib
 import multiprocessing
 import re
 import sys
@@ -34,6 +36,8 @@ class Outcome(NamedTuple):
     #: The kinds of node that are blocked, or the message of a fault.
     details: tuple[str, ...] = ()
     figures: str = ""
+    #: The status of its verification.
+    evidence: str = ""
 
 
 def attempt(model: Path, target: str, verify: bool) -> Outcome:
@@ -41,27 +45,37 @@ def attempt(model: Path, target: str, verify: bool) -> Outcome:
         samples = model.with_suffix(".inputs.npz")
         inputs = dict(np.load(samples)) if samples.exists() else None
         shapes = {name: list(array.shape) for name, array in (inputs or {}).items()}
-        return lowered_or_split(model, target=target, input_shapes=shapes, verify=verify, inputs=inputs)
+        options = {"target": target, "input_shapes": shapes, "verify": verify, "inputs": inputs}
+        if (outcome := lowered_or_split(model, **options)).state == "blocked":
+            with contextlib.suppress(onnx_rewrite.LoweringError):
+                outcome = lowered(model, **options, convert_io=True)._replace(details=outcome.details)
+        return outcome
     except onnx_rewrite.VerificationError as error:
         return Outcome("wrong", (str(error),))
     except Exception as error:
         return Outcome("crash", (f"{type(error).__name__}: {error}",))
 
 
+def lowered(model: Path, **options: Any) -> Outcome:
+    report = onnx_rewrite.lower(model, **options).report
+    figures = ""
+    if report.growth is not None:
+        before, after = report.growth.before, report.growth.after
+        figures = f" x{after.nodes / before.nodes:.1f}, x{after.work / (before.work or 1):.1f}"
+    return Outcome("lowered", (), figures, report.verification.status)
+
+
 def lowered_or_split(model: Path, **options: Any) -> Outcome:
     try:
-        growth = onnx_rewrite.lower(model, **options).report.growth
+        return lowered(model, **options)
     except onnx_rewrite.LoweringError as error:
         kinds = tuple(sorted({kind_of(blocker.refused) for blocker in error.blockers}))
-        try:
-            ops = onnx_rewrite.split(model, **options).report.ops
-        except onnx_rewrite.LoweringError:
-            return Outcome("blocked", kinds)
-        return Outcome("split", kinds, f" {len(ops['device']) / sum(map(len, ops.values())):.0%}")
-    if growth is None:
-        return Outcome("lowered")
-    before, after = growth.before, growth.after
-    return Outcome("lowered", (), f" x{after.nodes / before.nodes:.1f}, x{after.work / (before.work or 1):.1f}")
+    try:
+        report = onnx_rewrite.split(model, **options).report
+    except onnx_rewrite.LoweringError:
+        return Outcome("blocked", kinds)
+    share = len(report.ops["device"]) / sum(map(len, report.ops.values()))
+    return Outcome("split", kinds, f" {share:.0%}", report.verification.status)
 
 
 def kind_of(refused: str) -> str:
@@ -98,6 +112,8 @@ def print_report(outcomes: dict[tuple[str, str], Outcome], most: int) -> None:
         print(f"| {target} |", " | ".join(cells), f"| {states.count('lowered')}/{len(models)} |")
     totals = Counter(outcome.state for outcome in outcomes.values())
     print("\n" + ", ".join(f"{totals[state]} {state}" for state in STATES))
+    evidence = Counter(outcome.evidence for outcome in outcomes.values() if outcome.evidence)
+    print(", ".join(f"{count} {status}" for status, count in evidence.most_common()))
     blockers = Counter(kind for outcome in outcomes.values() if outcome.state not in FAULTS for kind in outcome.details)
     if blockers:
         print("\n| Cells | Commonest blockers |\n| --- | --- |")

@@ -51,7 +51,7 @@ def request_for(
     chains = [simplifications.reshape_chain, simplifications.cast_chain, simplifications.idle_cast]
     return Request(
         library,
-        load_target(next(targets_to_try(target))).denying(denied),
+        load_target(next(targets_to_try(target))).denying(denied).maybe_taking(_function_ops(model, library)),
         opset,
         input_shapes or {},
         freeze_weights,
@@ -63,6 +63,13 @@ def request_for(
             *map(rewrites_in, (quantized_weights, codes, overflows)),
         ),
     )
+
+
+def _function_ops(model: onnx.ModelProto, library: Library) -> list[str]:
+    """The local functions that the user's rules may call: the model's own, and those that rules define."""
+    has_patterns = any(not rule.is_built_in for rule in library.rewrites)
+    own = [f"{function.domain}::{function.name}" for function in model.functions] if has_patterns else []
+    return [*own, *(op for rule in library.local_functions for op in rule.ops)]
 
 
 def targets_to_try(target: Targets) -> Iterator[TargetSource]:

@@ -11,6 +11,7 @@ from onnx_rewrite.ir import types, walk
 from onnx_rewrite.ir.model import Model
 from onnx_rewrite.ir.schemas import schema_of
 from onnx_rewrite.passes.lower.ir_version import fit_ir_version
+from onnx_rewrite.passes.lower.local_functions import define_functions
 from onnx_rewrite.planning.pinning import reader_of
 from onnx_rewrite.planning.plan import Plan, Request
 from onnx_rewrite.storage import Stored
@@ -53,6 +54,7 @@ def write_valid(plan: Plan, original: Stored, verify: bool) -> tuple[Stored, lis
     source = plan.context.model.stored
     ir_version, is_checked = source.proto.ir_version, not is_spared(source, verify)
     result = plan.write()
+    define_functions(result, plan.request)
     notes = fit_ir_version(result, plan.request.target, was_lowered=result.proto.ir_version < ir_version)
     repairs, fault = _repair_for_checker(result) if is_checked else ([], None)
     if fault and verify:

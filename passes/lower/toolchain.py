@@ -14,7 +14,7 @@ from onnx_rewrite.backends import BackendError, Feeds
 from onnx_rewrite.ir.facts import Facts
 from onnx_rewrite.passes.bisect.devices import BackendDevice, Job
 from onnx_rewrite.passes.lower.lowering import Lowered
-from onnx_rewrite.passes.lower.verifying import references_of
+from onnx_rewrite.passes.lower.meanings import references_of
 from onnx_rewrite.runtime import graphs
 from onnx_rewrite.runtime.compare import tensors
 from onnx_rewrite.runtime.inputs import Sampler, read_inputs
@@ -89,7 +89,7 @@ class Toolchain(BackendDevice):
         if given is None:
             before, after = with_bounded_loops(before, after)
         facts = {name: Facts(low, high, nan=False) for name, (low, high) in request.input_ranges.items()}
-        conditions = Conditions(Simulator(references_of(before, request.library)), on_backend=True)
+        conditions = Conditions(Simulator(references_of([before], request.library)), on_backend=True)
         original = conditions.simulator.runners(before)
         try:
             if self.gives_outputs:

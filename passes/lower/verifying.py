@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from dataclasses import replace
 
-from onnx_rewrite.ir import attributes, walk
 from onnx_rewrite.ir.facts import limits_of
-from onnx_rewrite.ir.graph import Node
-from onnx_rewrite.ir.schemas import schema_of
 from onnx_rewrite.ir.types import DType, is_float, is_integer
 from onnx_rewrite.passes.lower.dry_run import DryRun
+from onnx_rewrite.passes.lower.meanings import has_only_a_formula, references_of
 from onnx_rewrite.passes.lower.sites import sites_of
 from onnx_rewrite.planning.plan import Plan
-from onnx_rewrite.runtime.simulation import Reference
+from onnx_rewrite.runtime.run import Runners
 from onnx_rewrite.storage import Stored
 from onnx_rewrite.support.errors import VerificationError
-from onnx_rewrite.terms.library import Library
+from onnx_rewrite.support.text import listed
 from onnx_rewrite.terms.premises import Ranges
-from onnx_rewrite.terms.rule import Decomposition
 from onnx_rewrite.verification import Inputs, Verification, verify
 
 
@@ -40,7 +37,7 @@ def verify_plan(
     for name, (low, high) in (ranges or {}).items():
         stated = bounds.get(name, (low, high))
         bounds[name] = max(low, stated[0]), min(high, stated[1])
-    return verify(
+    verification = verify(
         original,
         result,
         inputs=inputs,
@@ -48,9 +45,15 @@ def verify_plan(
         sites=list(sites_of(plan, original.proto)),
         compute_dtype=dtype if dtype is not None and is_float(dtype) else None,
         is_converted=request.target.only_float16,
-        references=references_of(original, request.library),
+        references=references_of([original, result], request.library),
         progress=request.progress,
     )
+    replaced = {edit.before[-1].op for edit in plan.edits if edit.rules}
+    circular = sorted(op for op in replaced if has_only_a_formula(op, request.library))
+    if circular and verification.status == "verified" and not Runners(original).load():
+        note = f"{listed(circular)} ran as its own rule, so that rule was not tested; give it `reference=`"
+        return replace(verification, status="partly checked", notes=(note, *verification.notes))
+    return verification
 
 
 def _range_of(dtype: DType) -> tuple[float, float] | None:
@@ -58,21 +61,3 @@ def _range_of(dtype: DType) -> tuple[float, float] | None:
     if is_integer(dtype) and dtype.itemsize <= 2:
         return limits_of(dtype)
     return (0.0, math.inf) if dtype.kind == "u" else None
-
-
-def references_of(model: Stored, library: Library) -> dict[str, Reference]:
-    """For each non-standard op of the model, the first reference that a rule for it gives."""
-    ops = {op for op in map(walk.op_of, walk.nodes(model.proto)) if not schema_of(op)}
-    rules = {op: next((rule for rule in library.decompositions(op) if rule.reference), None) for op in ops}
-    return {op: _reference_of(rule) for op, rule in rules.items() if rule is not None}
-
-
-def _reference_of(rule: Decomposition) -> Reference:
-    def call(node: Node, inputs: list[Any]) -> Any:
-        from onnx_rewrite.rulecheck.calling import defaults_of, with_accepted
-
-        assert rule.reference is not None
-        given = {attribute.name: attributes.from_proto(attribute) for attribute in node.proto.attribute}
-        return with_accepted(rule.reference, inputs, defaults_of(rule) | given)
-
-    return call

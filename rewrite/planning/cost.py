@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from onnx_rewrite.ir import traits
 from onnx_rewrite.ir.sizes import Size
-from onnx_rewrite.ir.types import Type
+from onnx_rewrite.ir.types import FLOAT64, Type
+from onnx_rewrite.terms.form import Form
 from onnx_rewrite.terms.rule import Results
 from onnx_rewrite.terms.term import Call, Term, calls_behind, next_serial
 
@@ -22,6 +23,8 @@ _FREE = traits.VIEWS | traits.SHAPE_READERS
 _PRODUCT_SPEED = 16
 #: Beyond this many times the node's own time, and this much in all, a fallback is better than a route.
 _MOST_SLOWDOWN, _NOTICEABLE = 32, 1e6
+#: So it is beyond this many nodes or Casts, each of which a device has to compile and to start.
+_MOST_NODES, _MOST_CASTS = 256, 8
 
 
 class Cost(NamedTuple):
@@ -36,8 +39,20 @@ class Cost(NamedTuple):
         return Cost(*map(operator.add, self, other))
 
 
-def is_worse_than_fallback(cost: Cost, call: Call) -> bool:
-    return cost.time > max(_MOST_SLOWDOWN * running_time(call), _NOTICEABLE)
+def worse_than_fallback(cost: Cost, forms: Sequence[Form], call: Call) -> str | None:
+    """Why the call had better run on another processor than become these nodes, as a verb phrase."""
+
+    def has_doubles(types: Iterable[Type]) -> bool:
+        return any(type_.dtype is not None and type_.dtype == FLOAT64 for type_ in types)
+
+    if cost.time > max(_MOST_SLOWDOWN * running_time(call), _NOTICEABLE):
+        return "be far slower than falling back"
+    if len(forms) > _MOST_NODES:
+        return f"take {len(forms):,} nodes"
+    if (casts := sum(form.op in traits.CASTS for form in forms)) > _MOST_CASTS:
+        return f"take {casts} Casts"
+    own = [term.type for term in (*call.inputs, *call.outputs) if term is not None]
+    return "bring in float64" if has_doubles(t for form in forms for t in form.outputs) > has_doubles(own) else None
 
 
 def _elements(type_: Type, start: int = 0, end: int | None = None) -> int:

@@ -14,7 +14,7 @@ from onnx_rewrite.ir.schemas import schema_of
 from onnx_rewrite.ir.traits import BRANCHING, CONSTANT, CONTROL_FLOW, QDQ
 from onnx_rewrite.planning.blockers import Blocker, blocker_for
 from onnx_rewrite.planning.constants import constant_route
-from onnx_rewrite.planning.cost import is_worse_than_fallback
+from onnx_rewrite.planning.cost import worse_than_fallback
 from onnx_rewrite.planning.emission import Template
 from onnx_rewrite.planning.legality import Legality
 from onnx_rewrite.planning.rewriting import until_stable
@@ -240,8 +240,8 @@ def check_worth(route: Route, call: Call | None, legality: Legality) -> None:
     rules = list(route.rules)
     if call is None or not rules or not all(rule.is_built_in for rule in rules):
         return
-    if is_worse_than_fallback(route.cost, call):
-        raise NoRoute(Failure(call.op, [(rules[0], "its route would be far slower than falling back")]))
+    if drawback := worse_than_fallback(route.cost, route.forms, call):
+        raise NoRoute(Failure(call.op, [(rules[0], f"its route would {drawback}")]))
     for form in route.forms:
         if form.op != call.op and not legality.is_bridge(form) and legality.needs_neighbours(form):
             raise NoRoute(Failure(call.op, [(rules[0], f"the {form.op} in its route would fall back too")]))

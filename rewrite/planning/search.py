@@ -74,7 +74,8 @@ class Planner:
 
     def application(self) -> Application:
         target = self.target
-        return Application(target.compute_dtype, target.quantizes, not target.only_float16, target.max_dim or math.inf)
+        limits = target.compute_dtype, target.quantizes, not target.only_float16, target.max_dim or math.inf
+        return Application(*limits, self.library.formula_of)
 
     def rules_for(self, call: Call) -> Sequence[Decomposition]:
         rules = () if isinstance(call, Unreadable) else self.library.decompositions(call.op)

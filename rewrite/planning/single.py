@@ -1,4 +1,4 @@
-"""One rule by itself: applied for its tests, or asked why it does not fire."""
+"""One rule by itself, applied wherever it can be: for its tests, and as the meaning of a non-standard op."""
 
 from __future__ import annotations
 
@@ -12,21 +12,19 @@ from onnx_rewrite.ir.graph import Node
 from onnx_rewrite.ir.model import Model
 from onnx_rewrite.ir.schemas import OLDEST_WRITTEN, newest_opset
 from onnx_rewrite.ir.types import Array, DType
+from onnx_rewrite.planning.explaining import Explaining
 from onnx_rewrite.planning.legality import Legality
 from onnx_rewrite.planning.lowering import lower_nodes
 from onnx_rewrite.planning.plan import Request, begin, opset_ladder
-from onnx_rewrite.planning.rewriting import LoweringResults
 from onnx_rewrite.planning.route import NoRoute, Route, cover
 from onnx_rewrite.planning.search import Planner
 from onnx_rewrite.planning.sweep import GraphContext, RewriteContext, Sweep
-from onnx_rewrite.storage import Stored, load
-from onnx_rewrite.support.text import counted, printable
+from onnx_rewrite.storage import load
 from onnx_rewrite.targets import Target
 from onnx_rewrite.terms.application import Application
 from onnx_rewrite.terms.folding import check_literal_sizes
 from onnx_rewrite.terms.form import Form, NeedsOpset
 from onnx_rewrite.terms.library import Library
-from onnx_rewrite.terms.matching import Matcher, Miss
 from onnx_rewrite.terms.opset_writing import write
 from onnx_rewrite.terms.rule import Rewrite, Rule
 from onnx_rewrite.terms.signals import NotApplicable
@@ -92,28 +90,6 @@ class _Forcing(Sweep):
         return None
 
 
-class _Explaining(LoweringResults):
-    """Tries one rule everywhere, and keeps for each root why it did not fire."""
-
-    def __init__(self, context: RewriteContext, rule: Rewrite) -> None:
-        super().__init__(context, [rule])
-        self.misses: list[tuple[Node, Miss]] = []
-
-    def is_possible(self, rule: Rewrite) -> bool:
-        return True
-
-    def rules_at(self, root: Call) -> list[Rewrite]:
-        return [rule for rule in self.index[root.op] if not rule.pattern.is_matched_last]
-
-    def fires(self, rule: Rewrite, node: Node, root: Term, place: GraphContext) -> bool:
-        self.matcher = Matcher(explains=True)
-        root.label = node.outputs[root.index]
-        fired = super().fires(rule, node, root, place)
-        if not fired and self.matcher.nearest is not None:
-            self.misses.append((node, self.matcher.nearest))
-        return fired
-
-
 def apply_rule(
     rule: Rule, model: onnx.ModelProto, feeds: Mapping[str, Array] | None = None, compute_dtype: DType | None = None
 ) -> onnx.ModelProto:
@@ -144,23 +120,8 @@ def apply_rule(
 def _apply(context: RewriteContext, rule: Rule) -> str:
     """Apply the rule wherever it can be. Returns the reason to give if that is nowhere."""
     if isinstance(rule, Rewrite):
-        (sweep := _Explaining(context, replace(rule, at=()) if rule.at else rule)).run()
-        nearest = max((miss for _, miss in sweep.misses), default=None)
+        (sweep := Explaining(context, replace(rule, at=()) if rule.at else rule)).run()
+        nearest = max((each.miss for each in sweep.misses), default=None)
         return nearest.reason if nearest else "nothing matches"
     (forcing := _Forcing(context)).run()
     return forcing.reasons[0] if forcing.reasons else "the model has no such op"
-
-
-def nearest_miss(rule: Rewrite, stored: Stored, request: Request) -> str:
-    """Where the rule fires, or else the node at which it came nearest, and what stopped it there."""
-    model = Model(stored)
-    context = begin(model, request, Planner(request.library, request.target, request.opset or model.opset))
-    (sweep := _Explaining(context, rule)).run()
-    fired = [edit for edit in context.edits if edit.rules]
-    lines = [f"{rule.name} fires at {counted(len(fired), 'node')}"] if fired else [f"{rule.name} does not fire"]
-    if sweep.misses:
-        node, miss = max(sweep.misses, key=lambda item: item[1].covered)
-        lines.append(f"nearest miss, at {printable(node.op)} node {printable(node.label)}: {miss.reason}")
-    elif not fired:
-        lines.append(f"the model has no {' or '.join(rule.pattern.root_ops)}, in which the pattern ends")
-    return "\n".join(lines)

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from onnx_rewrite.ir.schemas import is_classical_ml, schema_of, standard_ops
+from onnx_rewrite.ir.schemas import PINNED_OPSET, is_classical_ml, schema_of, standard_ops
 from onnx_rewrite.ir.types import DType, Type
 from onnx_rewrite.support.errors import UsageError
 from onnx_rewrite.support.text import printable
@@ -97,6 +97,12 @@ class Target:
     def denying(self, ops: Iterable[str]) -> Target:
         denied = sorted(map(spelt, self.deny.union(ops)))
         return copy.copy(self)._adopt(self._table | {"deny": denied}) if denied else self
+
+    def maybe_taking(self, ops: Iterable[str]) -> Target:
+        """With those of these non-standard ops that it `tolerates` as unknown ones, which are kept as they are."""
+        added = {op for op in ops if self.tolerates(op, PINNED_OPSET) and not self.lists(op, PINNED_OPSET)}
+        unknown = sorted(map(spelt, self._unknown | added))
+        return copy.copy(self)._adopt(self._table | {"unknown": unknown}) if added and self.functions else self
 
     def lists(self, op: str, opset: int) -> bool:
         """Whether it takes the op in some form, or may do so."""

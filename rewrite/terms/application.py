@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -23,6 +23,8 @@ class Application:
     #: Whether it takes float32 tensors at all, and the longest axis that it takes.
     has_float32: bool = True
     max_dim: float = math.inf
+    #: What the rules make of a non-standard op's outputs, which gives their types.
+    formula_of: Callable[[Any], Sequence[Any]] | None = None
     #: Filled in while the rule runs.
     basis: set[str] = field(default_factory=set)
 

@@ -15,6 +15,7 @@ from onnx_rewrite.ir.attributes import Attributes
 from onnx_rewrite.ir.schemas import Formal, Schema, paired, schema_of, standard_ops
 from onnx_rewrite.ir.types import FLOAT32, INT64, UNKNOWN, DType, code_of, is_float, tensor_name
 from onnx_rewrite.support.text import suggestion
+from onnx_rewrite.terms.application import current_application
 from onnx_rewrite.terms.inference import inferred_call
 from onnx_rewrite.terms.literals import as_array, as_term, natural_dtype
 from onnx_rewrite.terms.signals import InvalidRule, NotApplicable
@@ -95,6 +96,9 @@ def build(name: str, inputs: Sequence[Any], given: Attributes) -> Any:
     elif schema is None:
         terms = [None if item is None else as_term(item, None) for item in operands]
         call = Call(name, terms, attributes, [UNKNOWN if like is None else like.type] * (count or 1))
+        if like is None and (formula_of := current_application().formula_of):
+            for output, formula in zip(call.outputs, formula_of(call)):
+                output.type = output.type if formula is None else formula.type
     elif name == "Constant":
         return _constant_op(attributes)
     else:

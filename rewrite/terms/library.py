@@ -18,6 +18,7 @@ class Library:
     def __init__(self, rules: Iterable[Rule]) -> None:
         self.rules = list(rules)
         self.rewrites = [rule for rule in self.rules if isinstance(rule, Rewrite)]
+        self.local_functions = [rule for rule in self.rules if isinstance(rule, Decomposition) and rule.local_function]
         self._by_op: dict[str, list[tuple[int, Decomposition]]] = {}
         for position, rule in enumerate(self.rules):
             if isinstance(rule, Decomposition):

@@ -123,6 +123,8 @@ class Decomposition(Rule):
     refusal: str | None = None
     #: Whether its result is the same op in another form, and so of no use where the op itself is refused.
     same_op: bool = False
+    #: Whether a node of its op stays, and the formula is written into the model as that op's function.
+    local_function: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -132,6 +134,8 @@ class Decomposition(Rule):
         self._takes_all_attributes = bool(self._parameters(_Parameter.VAR_KEYWORD))
         with _as_rule_error(self):
             for name in self.ops:
+                if self.local_function and name.partition("::")[0] in ("", "*", name):
+                    raise InvalidRule('a local function needs a domain of its own, as in "acme::Swish"')
                 if (schema := schema_of(name)) is not None:
                     self._check_signature(schema)
                 elif "::" not in name:
@@ -255,16 +259,20 @@ def decomposes(
     error: float = 0.0,
     reference: Function | None = None,
     same_op: bool = False,
+    local_function: bool = False,
 ) -> Callable[[Function], Decomposition]:
     """Make a rule of a function from an op's inputs and attributes to a formula for its outputs.
 
     `domain` says where the formula holds, and `error` bounds an approximation; reports repeat both. `same_op` marks
     a rule that gives the same op in another form, dtype or rank, and so is not tried where the op itself is refused.
+    `local_function` keeps a non-standard op where the target may have it, and defines it in the model by the formula.
     """
     if not ops or not all(isinstance(name, str) for name in ops):
         caller = traceback.extract_stack(limit=2)[0]
         raise RuleError(f'{caller.filename}:{caller.lineno}: name the op, as in @decomposes("ReduceL2")')
-    return lambda function: Decomposition(function, _domain(domain), error, reference, ops=ops, same_op=same_op)
+    return lambda function: Decomposition(
+        function, _domain(domain), error, reference, ops=ops, same_op=same_op, local_function=local_function
+    )
 
 
 def refuses(ops: str | Sequence[str], reason: str) -> Decomposition:

@@ -198,3 +198,26 @@ def test_a_rule_must_return_as_many_values_as_it_has_roots():
     rule = rewrites(lambda x: (op.Sin(x), op.Cos(x)))(lambda x: -x)
     with pytest.raises(RuleError, match="has 2 roots, but it returns 1 value"):
         onnx_rewrite.lower(net("p = Sin(x)  q = Cos(x)", "pq"), rules=[rule])
+
+
+@rewrites(lambda q, k, v: op.Softmax(q @ op.Transpose(k, perm=[1, 0]) * 0.5, axis=-1) @ v)
+def attention(q, k, v):
+    return op.Softmax(op.Gemm(q, k, transB=1, alpha=0.5), axis=-1) @ v
+
+
+GUARDED_ATTENTION = """q = MatMul(x, a)  k = MatMul(x, b)  v = MatMul(x, c)  t = Transpose<perm = [1, 0]>(k)
+    half = Constant<value_float = 0.5>()  p = MatMul(q, t)  s = Mul(p, half)  [weights] w = Softmax<axis = -1>(s)
+    n = IsNaN(w)  g = Where(n, half, w)  [mix] m = MatMul(g, v)  [last] y = MatMul(m, d)"""
+
+
+def test_the_nearest_miss_is_where_most_of_the_pattern_stands():
+    first, nearest, *others = onnx_rewrite.why(attention, net(GUARDED_ATTENTION)).splitlines()
+    assert first == "attention does not fire" and len(others) == 2
+    assert nearest == "nearest miss, at MatMul node mix: g (from Where) stands where the pattern has Softmax"
+
+
+def test_why_at_a_node():
+    assert "node last: m (from MatMul)" in onnx_rewrite.why(attention, net(GUARDED_ATTENTION), at="last")
+    assert "nearest miss, at MatMul node mix" in onnx_rewrite.why(attention, net(GUARDED_ATTENTION), at="weights")
+    with pytest.raises(onnx_rewrite.UsageError, match=r"no node wieghts.*weights"):
+        onnx_rewrite.why(attention, net(GUARDED_ATTENTION), at="wieghts")
