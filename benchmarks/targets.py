@@ -56,13 +56,20 @@ def attempt(model: Path, target: str, verify: bool) -> Outcome:
         return Outcome("crash", (f"{type(error).__name__}: {error}",))
 
 
+def evidence(*verifications: Any) -> str:
+    """The status of the first that is less than verified, with its reason."""
+    found = [each for each in verifications if each is not None]
+    weak = [f"{each.status} ({each.notes[0] if each.notes else ''})" for each in found if each.status != "verified"]
+    return weak[0] if weak else "verified" if found else ""
+
+
 def lowered(model: Path, **options: Any) -> Outcome:
     report = onnx_rewrite.lower(model, **options).report
     figures = ""
     if report.growth is not None:
         before, after = report.growth.before, report.growth.after
         figures = f" x{after.nodes / before.nodes:.1f}, x{after.work / (before.work or 1):.1f}"
-    return Outcome("lowered", (), figures, report.verification.status)
+    return Outcome("lowered", (), figures, evidence(report.verification))
 
 
 def lowered_or_split(model: Path, **options: Any) -> Outcome:
@@ -75,7 +82,9 @@ def lowered_or_split(model: Path, **options: Any) -> Outcome:
     except onnx_rewrite.LoweringError:
         return Outcome("blocked", kinds)
     share = len(report.ops["device"]) / sum(map(len, report.ops.values()))
-    return Outcome("split", kinds, f" {share:.0%}", report.verification.status)
+    return Outcome(
+        "split", kinds, f" {share:.0%}", evidence(report.verification, report.lowering and report.lowering.verification)
+    )
 
 
 def kind_of(refused: str) -> str:
@@ -112,8 +121,8 @@ def print_report(outcomes: dict[tuple[str, str], Outcome], most: int) -> None:
         print(f"| {target} |", " | ".join(cells), f"| {states.count('lowered')}/{len(models)} |")
     totals = Counter(outcome.state for outcome in outcomes.values())
     print("\n" + ", ".join(f"{totals[state]} {state}" for state in STATES))
-    evidence = Counter(outcome.evidence for outcome in outcomes.values() if outcome.evidence)
-    print(", ".join(f"{count} {status}" for status, count in evidence.most_common()))
+    for status, count in Counter(outcome.evidence for outcome in outcomes.values() if outcome.evidence).most_common():
+        print(count, status)
     blockers = Counter(kind for outcome in outcomes.values() if outcome.state not in FAULTS for kind in outcome.details)
     if blockers:
         print("\n| Cells | Commonest blockers |\n| --- | --- |")

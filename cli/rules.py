@@ -43,6 +43,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     why.set_defaults(action=_why)
     why.add_argument("name", metavar="NAME")
     why.add_argument("model", metavar="MODEL")
+    why.add_argument("--at", metavar="NODE", help="a node that the pattern should cover")
     add_rules_flag(why)
     add_target_flags(why)
 
@@ -93,5 +94,5 @@ def _why(arguments: argparse.Namespace) -> int:
     from onnx_rewrite.passes.rules.why import why
 
     rule = rule_named(arguments.name, arguments.rules)
-    print(why(rule, arguments.model, arguments.target, arguments.deny, arguments.opset))
+    print(why(rule, arguments.model, arguments.target, arguments.deny, arguments.opset, arguments.at))
     return 0

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from onnx_rewrite import Term, decomposes, op, require
-from onnx_rewrite.dsl import FREE_ELEMENTS, cast, is_float, require_finite, same_size
+from onnx_rewrite.dsl import FREE_ELEMENTS, Array, cast, is_float, require_finite, same_size
 from onnx_rewrite.patterns.helpers.indices import (
     MOST_PIECES,
     column,
@@ -25,7 +25,6 @@ from onnx_rewrite.patterns.helpers.shapes import (
     END,
     along,
     arange,
-    ints,
     is_static,
     move_axis,
     part,
@@ -86,22 +85,21 @@ def gather_behind_batch(x: Term, indices: Term, *, axis: int) -> Term:
     return op.Squeeze(op.Gather(op.Unsqueeze(x, [0]), indices, axis=1), [0])
 
 
-def _places(x: Term, indices: Term, axis: int) -> list[int]:
-    """Constant indices, counted from the front where the size of the axis is known."""
+def _places(x: Term, indices: Term, axis: int) -> Array:
+    """Constant indices as a vector, counted from the front where the size of the axis is known."""
     require(indices.constant, "its indices must be constant")
-    size = x.shape[axis]
-    places = ints(indices, "indices")
-    require(not is_static(size) or all(-size <= place < size for place in places), "an index is out of range")
-    return [place % size for place in places] if is_static(size) else places
+    size, places = x.shape[axis], indices.value.ravel().astype(np.int64)
+    require(not is_static(size) or ((-size <= places) & (places < size)).all(), "an index is out of range")
+    return places % size if is_static(size) and places.size else places
 
 
 @decomposes("Gather")
 def gather_by_slices(x: Term, indices: Term, *, axis: int) -> Term:
     """One slice for each run of consecutive indices, joined."""
     places = _places(x, indices, axis)
-    starts = [i for i, place in enumerate(places) if i == 0 or place == 0 or place != places[i - 1] + 1]
+    starts = np.flatnonzero((places == 0) | (np.diff(places, prepend=places[:1]) != 1))
     require(len(starts) <= MOST_PIECES, f"its indices form more than {MOST_PIECES} runs")
-    runs = [(places[i], places[j - 1] + 1 or END) for i, j in zip(starts, [*starts[1:], len(places)])] or [(0, 0)]
+    runs = [(int(run[0]), int(run[-1]) + 1 or END) for run in np.split(places, starts)[1:]] or [(0, 0)]
     pieces = {run: x if run[0] == 0 and same_size(run[1], x.shape[axis]) else part(x, axis, *run) for run in runs}
     return _shaped(joined([pieces[run] for run in runs], axis), x, indices, axis)
 
@@ -110,11 +108,12 @@ def gather_by_slices(x: Term, indices: Term, *, axis: int) -> Term:
 def gather_by_strided_slice(x: Term, indices: Term, *, axis: int) -> Term:
     """Evenly spaced indices are one slice."""
     places = _places(x, indices, axis)
-    steps = set(np.diff(places).tolist())
-    require(len(steps) == 1 and steps.isdisjoint({0, 1}) and min(places) >= 0, "its indices have no common stride")
-    [step] = steps
-    end = places[-1] + 1 if step > 0 else places[-1] - 1 if places[-1] else -END
-    return _shaped(part(x, axis, places[0], end, step), x, indices, axis)
+    steps = np.diff(places)
+    require(steps.size and (steps == steps[0]).all(), "its indices have no common stride")
+    first, last, step = int(places[0]), int(places[-1]), int(steps[0])
+    require(step not in (0, 1) and min(first, last) >= 0, "its indices have no common stride")
+    end = last + 1 if step > 0 else last - 1 if last else -END
+    return _shaped(part(x, axis, first, end, step), x, indices, axis)
 
 
 @decomposes("Gather")
