@@ -226,3 +226,19 @@ def refused_name(subject: Subject) -> Iterator[Remark]:
             yield Remark(
                 Where(), f"{verdicts.target.name} {fault}: {listed(names)}", advice, not verdicts.plan.blockers
             )
+
+
+@check("T011", "warning")
+def idle_denial(subject: Subject) -> Iterator[Remark]:
+    """A denied op is in the model only under another domain, so nothing is denied.
+
+    PyTorch prints ops as `onnx::Softsign`, but a standard op has no domain. The denial of an op that the model does
+    not have at all is not reported.
+
+    Write the op as the finding spells it.
+    """
+    if subject.settings.deny:
+        from onnx_rewrite.passes.denials import unmatched_denials
+
+        found = unmatched_denials(subject.settings.deny, subject.requests[0].target, subject.stored.proto)
+        yield from (Remark(Where(), each.message) for each in found if each.is_slip)

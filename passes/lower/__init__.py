@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from onnx import ModelProto
 
+from onnx_rewrite.passes.denials import unmatched_denials
 from onnx_rewrite.passes.lower.dry_run import Passes
 from onnx_rewrite.passes.lower.full_check import repair_original
 from onnx_rewrite.passes.lower.lowering import Lowering
@@ -133,6 +134,7 @@ def lower(
         fixed = target if backend is None else None  # with a backend, the target is only a guess
         options = deny, opset, input_shapes, rules, freeze_weights, exact, input_ranges
         request = request_for(original.proto, fixed, *options)
+        unmatched = tuple(each.message for each in unmatched_denials(deny, request.target, original.proto))
         with status_line() as progress:
             notes = repair_original(original, request, verify)
             request = replace(request, progress=progress)
@@ -143,9 +145,10 @@ def lower(
                 from onnx_rewrite.passes.lower.loop import lower_on_backend
 
                 lowered, learnt = lower_on_backend(lowering, target, backend, python, timeout, max_runs)
+        report = replace(lowered.report, unmatched_denials=unmatched)
         if html is not None:
-            save_page(as_html(lowered.report, lowered.planned.plan), html)
-        return Result(lowered.model, lowered.report, to_kind_of(model), learnt)
+            save_page(as_html(report, lowered.planned.plan), html)
+        return Result(lowered.model, report, to_kind_of(model), learnt)
 
     targets = targets_to_try(target)
     try:

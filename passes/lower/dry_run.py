@@ -65,8 +65,15 @@ class DryRun:
 
     @cached_property
     def blockers(self) -> list[Blocker]:
-        """The plan's, at the user's own nodes."""
-        return at_own_nodes(self.plan.blockers, self.plan.edits)
+        """The plan's, at the user's own nodes. A Cast that --convert-io put in stands for its input or output."""
+        inputs, ends = self.plan.context.model.graph.inputs, self.plan.request.converted_ends
+        casts = {end.inner if end.name in inputs else end.name: end.name for end in ends}
+        return [
+            replace(blocker, node=name, op="input" if name in inputs else "output")
+            if (name := casts.get(blocker.origin))
+            else blocker
+            for blocker in at_own_nodes(self.plan.blockers, self.plan.edits)
+        ]
 
     @cached_property
     def hints(self) -> list[str]:

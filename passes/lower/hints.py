@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from onnx_rewrite.ir.facts import Facts
 from onnx_rewrite.ir.sizes import Size, is_unknown
+from onnx_rewrite.ir.traits import INDEXING
 from onnx_rewrite.ir.types import Shape, Type, is_float, is_integer
 from onnx_rewrite.passes.lower.interface import converted_io, refused_ends, refused_maps
 from onnx_rewrite.planning.blockers import Blocker
@@ -24,7 +25,8 @@ from onnx_rewrite.support.text import counted, listed
 from onnx_rewrite.targets import Target
 from onnx_rewrite.terms.premises import range_flag
 
-#: Flags may take as many steps again as the plan did, as far as its budget allows, and this many more. So may `split`.
+#: The trials of flags, of wider ranges and of `split` may each take as many steps again as the plan did, as far as its
+#: budget allows, and this many more.
 RESERVE_FOR_HINTS = 20_000
 _MOST_INPUTS_TRIED, _MOST_POWER = 4, 31
 _MODEST = Facts(-1.0, 1.0, nan=False)
@@ -81,6 +83,8 @@ class _Trials:
         flags = self._best_flags(may_convert_io and bool(ends or scalars or maps))
         if flags != _Flags():
             yield from self._describe(flags)
+        elif self._budget.is_spent:
+            yield "The trials of other flags were cut short, so some may still help."
         if (left := self._blocked(flags)) and self._inputs_may_help(flags):
             yield "Not tried, as it takes your data: more nodes may have a route with --inputs FILE.npz"
         # A range may not be true of the user's inputs, so it does not make `split` needless.
@@ -95,26 +99,30 @@ class _Trials:
         Each step keeps flags that were tried, so the budget may end it anywhere.
         """
         most = _Flags(convert_io=convert_io, freeze_weights=bool(self._failed.context.model.variables))
-        starts = (self._with_ranges(most._replace(size=size)) for size in ((32, 1, 0) if self._dynamic else (0,)))
+        if most != _Flags() or self._dynamic or self._outcome(_Flags()).reads_facts:
+            most = most._replace(bounded=tuple(self._numeric_inputs()))
+        starts = (most._replace(size=size) for size in ((32, 1, 0) if self._dynamic else (0,)))
         flags = next((start for start in starts if self._blocked(start) < self._blocked(_Flags())), _Flags())
 
         def if_no_worse(other: _Flags) -> _Flags:
             return other if self._blocked(other) <= self._blocked(flags) else flags
 
-        wider = [flags._replace(power=power) for power in range(1, _MOST_POWER + 1) if flags.bounded]
-        flags = flags._replace(power=bisect.bisect_left(wider, True, key=lambda each: if_no_worse(each) != each))
-        for name in ("size", "convert_io", "freeze_weights"):
+        for name in ("bounded", "size", "convert_io", "freeze_weights"):
             flags = if_no_worse(flags._replace(**{name: _Flags._field_defaults[name]}))
         for name in flags.bounded[:_MOST_INPUTS_TRIED]:
-            if others := tuple(other for other in flags.bounded if other != name):
-                flags = if_no_worse(flags._replace(bounded=others))
-        return flags
-
-    def _with_ranges(self, flags: _Flags) -> _Flags:
-        """With the narrowest range for each input, if that helps."""
-        blockers, reads_facts = self._outcome(flags)
-        bounded = flags._replace(bounded=tuple(self._numeric_inputs()))
-        return bounded if blockers and reads_facts and self._blocked(bounded) < len(blockers) else flags
+            flags = if_no_worse(flags._replace(bounded=tuple(other for other in flags.bounded if other != name)))
+        if not flags.bounded:
+            return flags
+        self._budget = Budget(self._budget.steps)  # trials that fail cost most, and a range of ±1 is of little use
+        wider = [flags._replace(power=power) for power in range(1, _MOST_POWER + 1)]
+        power = bisect.bisect_left(wider, True, key=lambda each: if_no_worse(each) != each)
+        indices = (
+            name for node in self._model.proto.graph.node if node.op_type in INDEXING for name in node.input[1:2]
+        )
+        if power or set(flags.bounded).isdisjoint(indices):
+            return flags._replace(power=power)
+        # Tokens never stay within ±1, as a mask does.
+        return min(_Flags(), flags._replace(bounded=()), key=self._blocked)
 
     def _numeric_inputs(self) -> Iterator[str]:
         graph = self._failed.context.model.graph

@@ -86,6 +86,8 @@ class Report:
     toolchain: ToolchainReport | None = None
     #: What each of the user's own passes did.
     passes: tuple[PassEdits, ...] = ()
+    #: A sentence for each denied op that the model does not have.
+    unmatched_denials: tuple[str, ...] = ()
 
     @property
     def caveats(self) -> tuple[str, ...]:
@@ -138,6 +140,7 @@ class Report:
         for rule, op in self.unneeded_rules.items():
             denial = command_line("--deny", op)
             yield f"note: {printable(rule)} was not used, as the target accepts {printable(op)}; {denial} forces it"
+        yield from (f"note: {sentence}" for sentence in self.unmatched_denials)
 
     def evidence(self) -> Iterator[str]:
         on_backend = self.toolchain and self.toolchain.verification

@@ -11,6 +11,7 @@ from onnx_rewrite.ir.traits import CONSTANT
 from onnx_rewrite.ir.types import from_proto
 from onnx_rewrite.ir.walk import copied, op_of
 from onnx_rewrite.passes import partition
+from onnx_rewrite.passes.denials import unmatched_denials
 from onnx_rewrite.passes.lower.full_check import repair_original
 from onnx_rewrite.passes.lower.hints import hints_for
 from onnx_rewrite.passes.lower.ir_version import inlining_if_needed
@@ -77,7 +78,8 @@ def split(
         request = request_for(
             original.proto, target, deny, opset, input_shapes, rules, freeze_weights, input_ranges=input_ranges
         )
-        repairs = repair_original(original, request, verify)
+        notes = repair_original(original, request, verify)
+        notes += [each.message for each in unmatched_denials(deny, request.target, original.proto)]
         target = inlining_if_needed(request.target, original.proto)
         request = replace(request, target=target, whole=original, progress=progress)
         if inputs is not None:
@@ -106,7 +108,7 @@ def split(
         {side: tuple(op for op in map(op_of, part.proto.graph.node) if op != CONSTANT) for side, part in parts.items()},
         {value.name: from_proto(value.type) for value in parts["device"].proto.graph.output},
         {what: tuple(nodes) for what, nodes in reasons.items()},
-        (*repairs, *_notes(outline, at, crossing, rest), *_order_note(prepared)),
+        (*notes, *_notes(outline, at, crossing, rest), *_order_note(prepared)),
         lowering,
         verification,
     )

@@ -209,3 +209,10 @@ def test_a_node_that_is_computed_wrongly_is_no_fallback_whatever_its_note_says()
     entries = [{"ops": ["Neg"], "wrong": True}, {"ops": ["Abs"], "note": "listed wrongly, which overflows the page"}]
     found = lint(model, Target(fallback=True, refuse=entries))
     assert {finding.op: finding.code for finding in found} == {"Neg": "T001", "Abs": "T003"}
+
+
+def test_a_denial_under_a_wrong_domain_is_found_and_that_of_an_absent_op_is_not():
+    model = net("y = Softsign(x)")
+    (slip,) = lint(model, deny=["onnx::Softsign"])
+    assert slip.code == "T011" and "did you mean Softsign?" in slip.message
+    assert found(model, deny=["Softplus"]) == []

@@ -57,3 +57,15 @@ def test_split_refuses_in_the_same_way():
     model = parse("(float[n, 8] x) => (float[n, 8] y) { y = MatMul(x, w) }", w=np.eye(8, dtype="f4"))
     message = str(refusal(model, command=split, target=Target(static_shapes=True)))
     assert message.startswith("nothing is left for the device") and "route with --input-shape x:n,8" in message
+
+
+def test_a_cast_that_convert_io_made_is_reported_as_its_input():
+    model = parse("(int64[4] ids) => (float[4] y) { [square] s = Mul(ids, ids) [last] y = Cast<to = 1>(s) }")
+    error = refusal(model, Target(dtypes=["float32", "int32"]), convert_io=True)
+    assert {blocker.node for blocker in error.blockers} == {"ids", "square", "last"}
+
+
+def test_tokens_are_not_asked_to_stay_within_one():
+    model = parse("(int64[4] ids) => (float[4, 8] y) { e = Gather(w, ids) y = MatMul(e, w) }", w=random(8, 8))
+    error = refusal(model, Target(extends="core", dtypes=["float32"], compute_dtype="int8"))
+    assert "--input-range" not in str(error) and "`onnx-rewrite split`" in str(error)

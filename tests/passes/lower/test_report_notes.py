@@ -3,10 +3,24 @@ import re
 
 import pytest
 
-from onnx_rewrite import VerificationError, decomposes, lower, op, rewrites
+from onnx_rewrite import Target, VerificationError, decomposes, lower, op, rewrites
 from tests.models import parse, random
 
 SOFTSIGN = parse("(float[4] x) => (float[4] y) { y = Softsign(x) }")
+
+
+@pytest.mark.parametrize(
+    ("deny", "said"),
+    [
+        ("ONNX::Softsign", ["--deny ONNX::Softsign matches no op of the model; did you mean Softsign?"]),
+        ("Softplus", ["--deny Softplus matches no op of the model; did you mean Softsign?"]),
+        ("Softsign, softplus", ["--deny Softplus matches no op of the model"]),
+        ("softsign", []),
+    ],
+)
+def test_a_denial_that_matches_nothing_is_named(deny, said):
+    report = lower(SOFTSIGN, Target(deny=["Erf"]), deny=deny, verify=False).report
+    assert list(report.unmatched_denials) == said and all(sentence in str(report) for sentence in said)
 
 
 def test_a_rule_for_an_accepted_op_is_named():
