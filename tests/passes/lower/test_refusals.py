@@ -66,6 +66,9 @@ def test_a_cast_that_convert_io_made_is_reported_as_its_input():
 
 
 def test_tokens_are_not_asked_to_stay_within_one():
-    model = parse("(int64[4] ids) => (float[4, 8] y) { e = Gather(w, ids) y = MatMul(e, w) }", w=random(8, 8))
-    error = refusal(model, Target(extends="core", dtypes=["float32"], compute_dtype="int8"))
-    assert "--input-range" not in str(error) and "`onnx-rewrite split`" in str(error)
+    target = Target(refuse=[{"ops": "Neg", "dtypes": ["int64", "int32"]}], deny=["Sub", "Mul"], compute_dtype="int8")
+    body = "e = Gather(w, ids) y = MatMul(e, w) n = Neg({}) f = Cast<to = 1>(n)"
+    ends = "(int64[4] ids, int64[4] mask) => (float[4, 8] y, float[4] f)"
+    mask, ids = (refusal(parse(f"{ends} {{ {body.format(x)} }}", w=random(8, 8)), target) for x in ("mask", "ids"))
+    assert mask.hints[0] == "Tried: every node has a route with --input-range mask:-1,1"
+    assert "--input-range" not in str(ids) and "`onnx-rewrite split`" in str(ids)
