@@ -65,7 +65,7 @@ def _parameters(op: str) -> Iterator[str]:
         default = schema.defaults.get(name)
         shown = f"{default:g}" if isinstance(default, float) else repr(default).replace("'", '"')
         yield f"{name}: Any" if name in schema.required else f"{name}: Any = {shown}"
-    yield "outputs: int | None = None"
+    yield "outputs: Any = None"
 
 
 def _summary(op: str) -> str:
