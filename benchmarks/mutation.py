@@ -24,18 +24,20 @@ import numpy as np
 from mutants import Mutant, Probe, mutants_of, planted
 from onnx import ModelProto
 
-from onnx_rewrite.backends import BackendError
+from onnx_rewrite.backends import BackendError, Feeds
 from onnx_rewrite.backends.reference import Evaluator
+from onnx_rewrite.backends.reference.interpreter import Hook
 from onnx_rewrite.passes.rules.catalogue import mentioning
 from onnx_rewrite.passes.rules.check import in_processes, rules_of
 from onnx_rewrite.planning.single import apply_rule
 from onnx_rewrite.rulecheck.checker import DEEP, FEWEST_EXAMPLES, QUICK, sources_of
+from onnx_rewrite.rulecheck.oracle import float16
 from onnx_rewrite.rulecheck.oracle.probes import bounded
 from onnx_rewrite.rulecheck.proofs import prove
 from onnx_rewrite.rulecheck.search import Effort, search
-from onnx_rewrite.rulecheck.trial import RuleTrial, TrialRunner
+from onnx_rewrite.rulecheck.trial import ExampleSource, RuleTrial, TrialRunner
 from onnx_rewrite.runtime.compare import tensors
-from onnx_rewrite.support.clock import OutOfTime, interrupted_after, time_limits
+from onnx_rewrite.support.clock import OutOfTime, TimeLimit, interrupted_after, time_limits
 from onnx_rewrite.terms.rule import Rule
 from onnx_rewrite.terms.signals import NotApplicable
 
@@ -53,24 +55,32 @@ class MutantResult(NamedTuple):
     fired: Sequence[RuleTrial] = ()
 
 
+class Recording(TrialRunner):
+    """Keeps each trial on which the rule agreed, those for a target that computes in float16 too."""
+
+    def __init__(self, rule: Rule, source: ExampleSource, limit: TimeLimit, agreed: list[RuleTrial]) -> None:
+        super().__init__(rule, source, limit, rule.is_built_in)
+        self._agreed = agreed
+
+    def _judged(self, trial: RuleTrial) -> RuleTrial:
+        if (judged := super()._judged(trial)).outcome == "agrees":
+            self._agreed.append(judged)
+        return judged
+
+
 def tested(rule: Rule, effort: Effort, seed: int) -> MutantResult:
-    trials: list[RuleTrial] = []
-
-    def recorded(attempt: TrialRunner, tape: bytes) -> RuleTrial:
-        trials.append(attempt(tape))
-        return trials[-1]
-
+    agreed: list[RuleTrial] = []
     for source, share in sources_of(rule, effort):
         with time_limits() as limit:
-            tally = search(functools.partial(recorded, TrialRunner(rule, source, limit)), source, share, seed)
+            tally = search(Recording(rule, source, limit, agreed), source, share, seed)
         if tally.failures:
-            again = TrialRunner(rule, source, interrupted_after)
+            again = Recording(rule, source, interrupted_after, [])
             return MutantResult("counterexample", functools.partial(again, tally.failures[0]))
         if tally.agreed < FEWEST_EXAMPLES:
             return MutantResult("untested")
     if prove(rule).status == "refuted":
         return MutantResult("refuted")
-    return MutantResult(fired=[trial for trial in trials if trial.outcome == "agrees"])
+    return MutantResult(fired=agreed)
 
 
 @functools.cache
@@ -92,24 +102,31 @@ def fate(rule: Rule, mutant: Mutant, effort: Effort, seed: int) -> str:
         return failure if is_new else VOID
     if not probe.reached:
         return "never ran"
+    return compared(rule, trials)
+
+
+def compared(rule: Rule, trials: Sequence[RuleTrial]) -> str:
+    """How a mutant's results differ from the rule's. Where the rule declines, its result is the example itself."""
     found = "same model"
     for trial in trials:
         assert trial.example is not None and trial.rewritten is not None
-        unchanged = trial.example.model
+        given = float16.declared_in_float32(trial.example) if trial.in_float16 else trial.example
+        unchanged = given.model
         with suppress(NotApplicable):
-            unchanged = apply_rule(rule, unchanged)
+            unchanged = apply_rule(rule, given.model, given.feeds, float16.FLOAT16 if trial.in_float16 else None)
         if unchanged != trial.rewritten:
             found = "same bits"
-            if not same_results(unchanged, trial.rewritten, trial):
+            hook = float16.rounding if trial.in_float16 else lambda hook: hook
+            if not same_results(unchanged, trial.rewritten, given.feeds, hook):
                 return "within tolerance"
     return found
 
 
-def same_results(a: ModelProto, b: ModelProto, trial: RuleTrial) -> bool:
+def same_results(a: ModelProto, b: ModelProto, feeds: Feeds, hook: Callable[[Hook], Hook]) -> bool:
     """NaN equals NaN, and the sign of zero is not compared."""
-    assert trial.example is not None
     try:
-        first, second = (tensors(Evaluator(model).run(trial.example.feeds, hook=bounded())) for model in (a, b))
+        with np.errstate(all="ignore"):
+            first, second = (tensors(Evaluator(model).run(feeds, hook=hook(bounded()))) for model in (a, b))
     except BackendError:
         return False
     return all(np.all((x == y) | ((x != x) & (y != y))) for x, y in zip(first, second))

@@ -28,9 +28,12 @@ def _affine(x: Any, weight: Any, bias: Any) -> Any:
     return x * (1 if weight is None else weight) + (0 if bias is None else bias)
 
 
-def fused_batch_norm(x: Array, *statistics: Array, epsilon: float, data_format: str) -> Any:
+def fused_batch_norm(x: Array, *statistics: Array, epsilon: float, data_format: str, is_training: int) -> Any:
     channel = data_format.index("C")
     scale, offset, mean, variance = map(wide, statistics)
+    if is_training:
+        others = tuple(axis for axis in range(x.ndim) if axis != channel)
+        mean, variance = wide(x).mean(others), wide(x).var(others)
     y = (np.moveaxis(x, channel, -1) - mean) * (scale / np.sqrt(variance + epsilon)) + offset
     return np.moveaxis(y, -1, channel)
 

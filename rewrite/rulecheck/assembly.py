@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
@@ -21,18 +20,10 @@ def assembled(
     nodes: Sequence[onnx.NodeProto],
     sources: Sequence[PatternValue],
     roots: Sequence[PatternValue],
-    *,
-    plain: bool,
 ) -> Example:
-    """With `plain`, the model's inputs are the pattern's own."""
     constants = tape.weighted({"parameters": 5, "all but first": 10, "some": 3, "none": 2, "all": 1})
     symbolic = tape.weighted({"none": 13, "first": 3, "some": 2, "all": 2})
-    nodes, sources = list(nodes), list(sources)
-    if tape.chance(0.1) and not plain and sources and not (first := sources[0]).literal and first.array.size:
-        # A rule may look past its variables, at the node that computes one.
-        flat = PatternValue(f"{first.name}_flat", first.array.ravel())
-        sources[:1] = flat, PatternValue(f"{first.name}_shape", np.array(first.array.shape, np.int64), literal=True)
-        nodes.insert(0, helper.make_node("Reshape", [value.name for value in sources[:2]], [first.name]))
+    nodes = list(nodes)
     if nodes[-1].op_type == "Identity":  # An output needs a node of its own, so the last Identity always stays.
         nodes.append(helper.make_node("Identity", [roots[-1].name], ["output"]))
         roots = [*roots[:-1], PatternValue("output", roots[-1].array)]

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from onnx_rewrite.rulecheck import proofs
-from onnx_rewrite.rulecheck.matches import trials_in
+from onnx_rewrite.rulecheck.matches import Matches
 from onnx_rewrite.rulecheck.nodes import node_sources
 from onnx_rewrite.rulecheck.patterns import PatternExamples
 from onnx_rewrite.rulecheck.printing import counterexample
@@ -17,6 +17,7 @@ from onnx_rewrite.rulecheck.shrinking import shrink, single_elements
 from onnx_rewrite.rulecheck.trial import ExampleSource, RuleTrial, TrialRunner
 from onnx_rewrite.storage import Stored
 from onnx_rewrite.support.clock import OutOfTime, time_limits
+from onnx_rewrite.support.errors import RuleError
 from onnx_rewrite.support.text import counted, listed
 from onnx_rewrite.terms.rule import Decomposition, Rewrite, Rule
 
@@ -38,6 +39,10 @@ def check(
     """A built-in rule, or any with `float16`, is also tested as on a target that computes in float16."""
     if isinstance(rule, Decomposition) and rule.refusal:
         return CheckResult(rule.name, "no route", rule.refusal)
+    try:
+        matches = None if model is None else Matches(rule, model)
+    except RuleError as error:
+        return CheckResult(rule.name, "wrong", "counterexample in the model", str(error))
     results, float16 = [], float16 or rule.is_built_in
     from_model, untried = 0, set[str]()
     for source, effort in sources_of(rule, DEEP if deep else QUICK if rule.is_built_in else USERS):
@@ -46,8 +51,8 @@ def check(
                 attempt = TrialRunner(rule, source, limit, float16)
                 tally, found = _searched(rule, source, attempt, effort, seed, deep)
                 drawn, tapes = tally.agreed, list(tally.judged)
-                if model is not None and found is None:
-                    found = _tried_in(model, rule, source, attempt, tally, seed)
+                if matches is not None and found is None:
+                    found = _first_failure(matches.trials(source, attempt, seed), tally)
                 results.append(_result(rule, source, tally, found, seed))
         except OutOfTime:
             return CheckResult(rule.name, "crashed", f"on an example of {source.name}, its function does not end")
@@ -102,11 +107,9 @@ def _searched(
     return tally, next((trial for trial in elements if trial.outcome == "differs"), attempt(tape))
 
 
-def _tried_in(
-    model: Stored, rule: Rule, source: ExampleSource, attempt: TrialRunner, tally: Tally, seed: int
-) -> RuleTrial | None:
-    """Count the rule's matches in the model, up to the first counterexample."""
-    for trial in trials_in(model, rule, source, attempt, seed):
+def _first_failure(trials: Iterable[RuleTrial], tally: Tally) -> RuleTrial | None:
+    """Count trials that have no tape, up to the first counterexample."""
+    for trial in trials:
         tally.add(b"", replace(trial, example=None, rewritten=None))  # Real weights are too large to keep.
         if trial.outcome == "differs":
             return trial

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -47,31 +48,7 @@ class Match(NamedTuple):
     in_main_graph: bool
 
 
-def trials_in(
-    stored: Stored, rule: Rule, source: ExampleSource, attempt: TrialRunner, seed: int
-) -> Iterator[RuleTrial]:
-    """The rule on those of its matches that belong to the source, with the model's values and with hard ones."""
-    matches = _Matches(rule, stored)
-    pending = [match for match in matches.distinct.values() if source.stands_for(match.roots[-1].op)][:_MOST_MATCHES]
-    for depth in _DEPTHS:
-        declined = []
-        for match, piece in zip(pending, matches.pieces(pending, depth)):
-            if piece is None:
-                continue
-            try:
-                example = source.adopted(piece)
-            except NoExample as error:
-                yield RuleTrial("not applicable", str(error))
-                continue
-            if (trial := attempt.on(example)).outcome == "not applicable" and depth < _DEPTHS[-1]:
-                declined.append(match)
-            else:
-                yield trial
-                yield from map(attempt.on, _with_hard_values(example, seed) if trial.rewritten else ())
-        pending = declined
-
-
-class _Matches(Rewriting):
+class Matches(Rewriting):
     """Finds where the rule applies, or for a `decomposes` rule the nodes of its ops, and changes nothing."""
 
     def __init__(self, rule: Rule, stored: Stored) -> None:
@@ -82,7 +59,7 @@ class _Matches(Rewriting):
         #: For each node in its order, the terms that it reads and those of its outputs that are read, by name.
         self._reads: dict[Node, dict[str, Term]] = {}
         self._gives: dict[Node, dict[str, Term]] = {}
-        self.distinct: dict[Hashable, Match] = {}
+        self._distinct: dict[Hashable, Match] = {}
         self.run()
         self._producers = {term: node for node, terms in self._gives.items() for term in terms.values()}
 
@@ -112,19 +89,35 @@ class _Matches(Rewriting):
         small = [attributes.key(term.value) for term in terms if term.constant and (term.type.count or 0) <= _SMALL]
         forms = [(node.op, *(each.SerializeToString() for each in node.proto.attribute)) for node in nodes]
         key = *forms, *(str(term.type) for term in terms), *small
-        self.distinct.setdefault(key, Match(nodes, roots, self._in_main_graph))
+        self._distinct.setdefault(key, Match(nodes, roots, self._in_main_graph))
 
-    def pieces(self, matches: Sequence[Match], depth: int) -> Iterator[Example | None]:
+    def trials(self, source: ExampleSource, attempt: TrialRunner, seed: int) -> Iterator[RuleTrial]:
+        """The rule on the matches that no other source has had, with the model's values and with hard ones."""
+        keys = [key for key, match in self._distinct.items() if source.stands_for(match.roots[-1].op)]
+        pending = [self._distinct.pop(key) for key in keys][:_MOST_MATCHES]
+        for depth in _DEPTHS:
+            declined = []
+            for match, piece in zip(pending, self._pieces(pending, depth)):
+                try:
+                    example = source.adopted(piece())
+                except (NotApplicable, NoExample) as error:
+                    yield RuleTrial("not applicable", str(error))
+                    continue
+                if (trial := attempt.on(example)).outcome == "not applicable" and depth < _DEPTHS[-1]:
+                    declined.append(match)
+                else:
+                    yield trial
+                    yield from map(attempt.on, _with_hard_values(example, seed) if trial.rewritten else ())
+            pending = declined
+
+    def _pieces(self, matches: Sequence[Match], depth: int) -> Iterator[Callable[[], Example]]:
         """Each match as a model of its own, with what is computed up to `depth` steps before it."""
         pieces = [self._widened(match, depth) for match in matches]
         inputs = [self._inputs(nodes) for nodes in pieces]
         tappable = (terms for match, terms in zip(matches, inputs) if match.in_main_graph)
         real = self._tapped([name for terms in tappable for name, term in terms.items() if not term.constant])
         for match, nodes, terms in zip(matches, pieces, inputs):
-            try:
-                yield self._example(match, nodes, terms, real if match.in_main_graph else {})
-            except NotApplicable:
-                yield None
+            yield partial(self._example, match, nodes, terms, real if match.in_main_graph else {})
 
     def _widened(self, match: Match, depth: int) -> list[Node]:
         """Sizes are followed to the Shape that they come from, as only that says how they go with the data."""

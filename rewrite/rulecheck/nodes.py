@@ -7,6 +7,7 @@ from typing import Any
 from onnx import numpy_helper
 
 from onnx_rewrite.ir.schemas import schema_of
+from onnx_rewrite.ir.traits import REDUCTIONS
 from onnx_rewrite.ir.walk import copied
 from onnx_rewrite.planning.single import apply_rule
 from onnx_rewrite.rulecheck import custom
@@ -16,8 +17,10 @@ from onnx_rewrite.rulecheck.generators.draft import NodeConstraints
 from onnx_rewrite.rulecheck.generators.example import SUBJECT, assemble
 from onnx_rewrite.rulecheck.generators.registry import drafter, generated
 from onnx_rewrite.rulecheck.generators.signature import signatures
+from onnx_rewrite.rulecheck.generators.tape import Tape
 from onnx_rewrite.rulecheck.oracle.originals import Reference
 from onnx_rewrite.rulecheck.oracle.traits import ELEMENTWISE
+from onnx_rewrite.rulecheck.producers import with_producer
 from onnx_rewrite.rulecheck.trial import ExampleSource, NoExample
 from onnx_rewrite.terms.rule import OP_TYPE, Decomposition
 from onnx_rewrite.terms.signals import NotApplicable
@@ -30,12 +33,12 @@ def node_sources(rule: Decomposition) -> list[ExampleSource]:
 
 
 class _NodeExamples(ExampleSource):
-    tape_length = 96
+    tape_length = 98
 
     def __init__(self, rule: Decomposition, op: str) -> None:
         self.name, self._rule = op, rule
         self._is_guessed = not has_generator(op)
-        constraints = NodeConstraints(vary=self._varied(), long=op in ELEMENTWISE)
+        constraints = NodeConstraints(vary=self._varied(), long=op in ELEMENTWISE or op in REDUCTIONS)
         self._draft = drafter(op, constraints, fallback=lambda node: custom.guess(rule, node))
 
     def _varied(self) -> set[str] | None:
@@ -49,7 +52,9 @@ class _NodeExamples(ExampleSource):
     def draw(self, tape: bytes) -> Example:
         if self._draft is None:
             raise NoExample(f"no generator draws {self.name}")
-        example = assemble(self._draft(tape), self.name.rpartition("::")[0])
+        example = assemble(self._draft(tape[:-2]), self.name.rpartition("::")[0])
+        if schema_of(self.name) and not self._rule.domain:  # A reference or a domain is given the model's inputs.
+            return with_producer(Tape(tape[-2:]), example)
         return custom.declare_outputs(self._rule, example) if self._is_guessed else example
 
     def stands_for(self, op: str) -> bool:

@@ -30,6 +30,7 @@ from onnx_rewrite.rulecheck.generators.tape import Tape
 from onnx_rewrite.rulecheck.generators.values import ValuePicker
 from onnx_rewrite.rulecheck.operands import PatternValue, draft_for, literal, run
 from onnx_rewrite.rulecheck.oracle.traits import ELEMENTWISE
+from onnx_rewrite.rulecheck.producers import with_producer
 from onnx_rewrite.rulecheck.trial import ExampleSource, NoExample
 from onnx_rewrite.runtime.run import runtime_session
 from onnx_rewrite.terms.application import Application
@@ -39,8 +40,8 @@ from onnx_rewrite.terms.rule import Rewrite
 from onnx_rewrite.terms.signals import require
 from onnx_rewrite.terms.term import Call, Term
 
-#: A tape has bytes for the model as a whole, then for each node, then one for each `one_of` and one for `*xs`. Every
-#: node's draft starts with the shared ones, which choose the dtype and the kind of values.
+#: A tape has bytes for the model as a whole, then for each node, then for `*xs`, each `one_of` and a producer.
+#: Every node's draft starts with the shared ones, which choose the dtype and the kind of values.
 _SHARED, _LAYOUT, _WHOLE, _NODE = 5, 24, 48, 48
 _TRIES = 6
 #: How many values `*xs` stands for: the first few of these that the pattern can take.
@@ -57,7 +58,7 @@ class PatternExamples(ExampleSource):
         self._numbers = tuple(dict.fromkeys([0.0, 1.0, *map(float, literals_in(rule.function, int | float))]))
         self._variant = functools.cache(functools.partial(Pattern, left))
         self._nodes_end = _WHOLE + _NODE * max(len(pattern.ops) for pattern in self._patterns)
-        self.tape_length = self._nodes_end + 1 + max(len(pattern.choices) for pattern in self._patterns)
+        self.tape_length = self._nodes_end + 3 + max(len(pattern.choices) for pattern in self._patterns)
 
     def _chosen(self, tape: bytes) -> tuple[Pattern, dict[Call, int]]:
         choices = Tape(tape[self._nodes_end :])
@@ -68,7 +69,8 @@ class PatternExamples(ExampleSource):
         pattern, choices = self._chosen(tape)
         variant = self._variant(pattern.count, tuple(choices.values()))
         with np.errstate(all="ignore"):
-            return _PatternDraft(variant, tape[: self._nodes_end], self._numbers).example(self._rule.domain is not None)
+            example = _PatternDraft(variant, tape[: self._nodes_end], self._numbers).example()
+        return example if self._rule.domain else with_producer(Tape(tape[-2:]), example)
 
     def alternatives(self, tape: bytes | None = None) -> set[str]:
         pattern, choices = self._chosen(tape) if tape else (self._patterns[0], {})
@@ -139,13 +141,13 @@ class _PatternDraft(Drawing):
         self._literals: list[PatternValue] = []
         self._nodes: list[onnx.NodeProto] = []
 
-    def example(self, plain: bool) -> Example:
+    def example(self) -> Example:
         for root in self._roots:
             if root.call is not None and root not in self.values:
                 self.draw(root.call, self._wish_for(root))
         variables = [value for term, value in self.values.items() if value and isinstance(term, Variable)]
         roots = [value for root in self._roots if (value := self.values[root])]
-        return assembled(self._layout, self._nodes, [*variables, *self._literals], roots, plain=plain)
+        return assembled(self._layout, self._nodes, [*variables, *self._literals], roots)
 
     def _wish_for(self, root: Term) -> PatternValue | None:
         if not self._is_fitted:

@@ -110,16 +110,23 @@ class TrialRunner:
     def on(self, example: Example) -> RuleTrial:
         trial = self._applied(example)
         trial = self._judged(trial) if trial.rewritten else trial
-        if self._float16_too and trial.outcome != "differs" and float16.fits_float16(example):
+        if self._float16_too and trial.outcome != "differs":
             trial = self._also_in_float16(example, trial)
         if trial.outcome == "differs" and not self._source.is_valid(example):
             return replace(trial, outcome="not applicable")
         return trial
 
     def _also_in_float16(self, example: Example, plain: RuleTrial) -> RuleTrial:
-        """The trial on a target that computes in float16, where that says more than the plain one."""
+        """The trial on a target that computes in float16, where that says more than the plain one.
+
+        Some ops and masks exist only in float32, so a formula that is for such a target is tried on those examples too.
+        """
+        if not ((fits := float16.fits_float16(example)) or float16.has_float16_values(example)):
+            return plain
         trial = self._applied(example, in_float16=True)
-        if trial.rewritten and not float16.is_same_arithmetic(plain.rewritten, trial.rewritten):
+        if trial.rewritten and not (
+            float16.is_same_arithmetic(plain.rewritten, trial.rewritten) if fits else plain.rewritten == trial.rewritten
+        ):
             trial = self._judged(trial)
         return trial if trial.outcome == "differs" or (trial.outcome == "agrees" and not plain.rewritten) else plain
 

@@ -114,7 +114,7 @@ def widen(allowances: list[Allowance], original: Original, unit: float, tiny: fl
             yield
     for results in original.open_choices():
         for allowance, result in each(results):
-            allowance.excuse(~same(_numbers(result), allowance.own))
+            allowance.excuse(~same(_numbers(result.astype(allowance.dtype)), allowance.own))
     for allowance, result in each(original.without_infinities()):
         if allowance.real:
             allowance.excuse(np.isnan(allowance.truth) & ~np.isnan(_numbers(result)))

@@ -51,6 +51,15 @@ def fits_float16(example: Example) -> bool:
     return dtypes <= {FLOAT16} and not any(code in _WIDE for code in outputs)
 
 
+def has_float16_values(example: Example) -> bool:
+    """Whether such a target keeps its float32 values as they are. A rule has to deal with a mask's constant itself."""
+    constants = (numpy_helper.to_array(tensor) for tensor in example.model.graph.initializer)
+    kept = (x for x in constants if x.ndim or not is_real(x) or not x < np.finfo(FLOAT16).min)
+    floats = [x for x in (*example.feeds.values(), *kept) if is_real(x)]
+    with np.errstate(over="ignore"):
+        return all(x.dtype == FLOAT32 and np.array_equal(x, _rounded(x)) for x in floats)
+
+
 def is_same_arithmetic(plain: ModelProto | None, for_target: ModelProto) -> bool:
     """Whether the result for such a target computes just as the plain one does, and so need not be judged again."""
     return plain is not None and not _holds_wider_floats(plain) and _retyped(for_target, FLOAT32, FLOAT16) == plain

@@ -49,7 +49,8 @@ def judge(
             return Judgement("differs", f"the result is not a valid model: {fault}")
         try:
             result = (_InFloat16 if in_float16 else _Replacement)(rewritten, feeds)
-            return _compare(consult(original, feeds, reference), result, error_bound, inside)
+            truth = consult(original, feeds, reference)
+            return _compare(truth.in_float16() if in_float16 else truth, result, error_bound, inside)
         except (NoOracle, BackendError) as error:
             return Judgement("no oracle", str(error))
 
@@ -179,6 +180,8 @@ def _precision(original: Original, rewritten: _Replacement) -> tuple[float, floa
     evaluators = [original.evaluator if isinstance(original, FromEvaluator) else None, rewritten.evaluator]
     if not dtypes or not all(e and not any(map(traits.works_in_float32, e.graph.all_steps())) for e in evaluators):
         dtypes.add(np.dtype(np.float32))
+    if isinstance(rewritten, _InFloat16) and any(x.dtype == FLOAT32 for x in tensors([*original.feeds.values()])):
+        dtypes.add(float16.FLOAT16)
     coarsest = max(map(limits, dtypes), key=lambda info: float(info.eps))
     return max(float(coarsest.eps), FINEST_UNIT), float(coarsest.smallest_normal)
 

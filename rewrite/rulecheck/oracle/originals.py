@@ -15,9 +15,11 @@ from onnx_rewrite.backends.reference import Evaluator
 from onnx_rewrite.backends.reference.registry import Array, is_real
 from onnx_rewrite.ir.model import ops_in
 from onnx_rewrite.ir.schemas import is_classical_ml
+from onnx_rewrite.ir.types import FLOAT32
 from onnx_rewrite.ir.walk import copied
-from onnx_rewrite.rulecheck.oracle import probes, traits
+from onnx_rewrite.rulecheck.oracle import float16, probes, traits
 from onnx_rewrite.rulecheck.oracle.verdict import NoOracle
+from onnx_rewrite.runtime.compare import tensors
 from onnx_rewrite.runtime.run import runtime_outputs, runtime_session
 from onnx_rewrite.support.text import printable
 
@@ -51,6 +53,12 @@ class Original:
     @cached_property
     def truth(self) -> list[Any]:
         return self.own
+
+    def in_float16(self) -> Original:
+        """With its float32 results rounded, as the best that a target which computes in float16 can give."""
+        if any(x.dtype == FLOAT32 for x in tensors(self.own)):
+            self.truth, self.own = self.truth, float16.recast(self.own, FLOAT32, float16.FLOAT16)
+        return self
 
     def second_opinion(self) -> list[Any] | None:
         return None

@@ -155,3 +155,22 @@ def test_one_example_counts_once():
         return False
 
     assert status(of_a_constant_scalar) == "untested"
+
+
+@pytest.mark.parametrize(
+    "is_special",
+    [lambda x: x.type.shape is None, lambda x: x.producer is not None and x.producer.op == "Cast"],
+    ids=["unknown rank", "widened"],
+)
+def test_a_branch_for_where_an_input_comes_from_is_tested(is_special, monkeypatch):
+    monkeypatch.setattr(checker, "USERS", Effort(examples=300, work=0))
+    assert status(decomposes("Sin")(lambda x: x if is_special(x) else -op.Sin(-x))) == "wrong"
+
+
+def test_a_float16_sum_over_a_long_axis_overflows():
+    @decomposes("ReduceMean")
+    def mean(x, axes=None, *, keepdims):
+        require(x.dtype == np.float16 and x.rank == 1 and x.facts.magnitude < 100, "it is for small rows")
+        return op.ReduceSum(x, keepdims=keepdims) * (1 / int(x.shape[0]))
+
+    assert "float16[40000]" in check(mean, prove=False).detail

@@ -5,7 +5,8 @@ import pytest
 
 from onnx_rewrite import decomposes, op, require, widened
 from onnx_rewrite.dsl import cast, computed_in, is_float
-from onnx_rewrite.rulecheck import check
+from onnx_rewrite.rulecheck import check, checker
+from onnx_rewrite.rulecheck.search import Effort
 
 
 def log_of_sum(x, axes=None, **options):
@@ -33,3 +34,15 @@ def test_integers_held_in_floats_are_rounded_too(is_guarded, status):
         return cast(op.Max(*(cast(x, np.float32) for x in xs)), xs[0].dtype)
 
     assert check(max_in_floats, prove=False, float16=True).status == status
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1, "passed"), (2, "wrong")])
+def test_the_float16_formula_of_an_op_that_takes_only_float32(factor, status, monkeypatch):
+    monkeypatch.setattr(checker, "USERS", Effort(examples=40, work=0))
+
+    @decomposes("::ScaledTanh")
+    def scaled_tanh(x, *, alpha, beta):
+        y = op.Tanh(x * beta) * alpha
+        return y if computed_in(x.dtype) == x.dtype else y * factor
+
+    assert check(scaled_tanh, prove=False, float16=True).status == status

@@ -87,3 +87,8 @@ def test_the_command_says_how_many_examples_the_model_gave(tmp_path, capsys):
     assert main([*arguments, str(path)]) == 0
     assert "none from the model" in capsys.readouterr().out
     assert main([*arguments, str(tmp_path / "missing.onnx")]) == 2
+
+
+def test_a_rule_that_raises_on_the_model_is_wrong():
+    with pytest.raises(AssertionError, match=r"(?s)in the model.*ZeroDivisionError"):
+        check_rule(for_wide(lambda x: op.Exp(x), lambda x: x * (1 / 0)), prove=False, model=WIDE)

@@ -45,6 +45,8 @@ def if_(node: Draft) -> None:
     shape, count = node.shape(0, 3), node.pick(1, 1, 2)
     a, b = outer(node, shape), outer(node, shape)
     for branch, op in (("then_branch", "Add"), ("else_branch", node.pick("Sub", "Mul"))):
+        if branch == "else_branch" and shape and node.chance(0.15):  # The branches need not agree in their sizes.
+            a = b = outer(node, [*shape[:-1], 1])
         steps = [(f"{branch}0", op, a, b), (f"{branch}1", node.pick("Neg", "Identity"), f"{branch}0")][:count]
         node.attribute(branch, body({}, steps, {step[0]: (node.dtype, shape) for step in steps}))
     node.output(*[True] * count)

@@ -19,7 +19,7 @@ _EARLY: dict[str, Any] = {"dtypes": ("float32",), "opsets": (7, 8, 9)}
 def fused_batch_norm(node: Draft) -> None:
     layout = node.attribute("data_format", "NCHW", "NHWC", "NDHWC", "NCDHW", default="NHWC")
     shape = [node.dim(high=3) for _ in layout]
-    node.attribute("is_training", 0, needed=True)
+    node.attribute("is_training", 0, 0, 0, 0, 1, needed=True)
     node.attribute("epsilon", 1e-3, 1e-5, 0.1)
     node.attribute("exponential_avg_factor", 1.0, 0.1)
     node.attribute("T", code_of(np.dtype(node.dtype)))

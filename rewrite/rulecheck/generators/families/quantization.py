@@ -89,16 +89,18 @@ def quantized_product(node: Draft) -> None:
     left, right = conv_shapes(node) if convolves else matmul_shapes(node, plain=True)
     channels = right[:1] if convolves else right[-1:] if len(right) == 2 else []
     dtypes = node.dtype, node.pick(node.dtype, "int8")
+    rows = left[:1] if scaled and len(left) == len(right) == 2 and node.chance(0.3) else []
+    real = node.pick("float32", "float32", "float32", "float16") if node.version >= 21 else "float32"
     for prefix, shape, dtype, scales in zip(
-        "xw" if convolves else "ab", (left, right), dtypes, ([], node.pick([], channels))
+        "xw" if convolves else "ab", (left, right), dtypes, (rows, node.pick([], channels))
     ):
         _codes(node, shape, dtype, prefix if node.has(prefix) else prefix.upper())
         if scaled:
-            _scale(node, f"{prefix}_scale", scales, "float32")
+            _scale(node, f"{prefix}_scale", scales, real)
         if node.wants(f"{prefix}_zero_point"):
             _zero_point(node, f"{prefix}_zero_point", scales, dtype)
     if scaled:
-        _scale(node, "y_scale", [], "float32", node.pick(1, 16, 256))
+        _scale(node, "y_scale", [], real, node.pick(1, 16, 256))
         _zero_point(node, "y_zero_point", [], node.dtype)
         if node.wants("B"):
             node.operand(node.values.integers(channels, -500, 500), "B")

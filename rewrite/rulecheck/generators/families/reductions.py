@@ -10,6 +10,9 @@ from onnx_rewrite.rulecheck.generators.draft import FLOATS, Draft
 from onnx_rewrite.rulecheck.generators.registry import generates
 from onnx_rewrite.rulecheck.generators.values import is_integer, without_nan
 
+#: A sum of this many small numbers overflows float16.
+_VERY_LONG = 40_000
+
 
 @generates("ReduceL1", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum", "ReduceSumSquare")
 @generates("ReduceLogSum", "ReduceLogSumExp", dtypes=FLOATS)
@@ -18,7 +21,9 @@ def reduce(node: Draft) -> None:
     # The mean of nothing is undefined, and so was its maximum before opset 18.
     shape = node.shape(empty=node.op_type != "ReduceMean" and not (selects and node.version < 18))
     fix = np.abs if node.op_type == "ReduceLogSum" and not node.chance(0.2) else None
-    if is_integer(node.dtype) and node.op_type == "ReduceProd":
+    if node.is_long and node.dtype == "float16" and node.op_type != "ReduceProd":
+        node.tensor(shape := [_VERY_LONG], tame=True, fix=lambda x: np.abs(x) + 1)
+    elif is_integer(node.dtype) and node.op_type == "ReduceProd":
         few = np.arange(prod(shape)).reshape(shape) < 8  # More factors could overflow.
         node.tensor(shape, tame=True, fix=lambda x: np.where(few, x, 1))
     else:
