@@ -19,7 +19,8 @@ _BATCH = 30
 _DRAWS_PER_EXAMPLE = 15
 #: The bytes that choose empty sizes, the op's version, the dtype and the kind of values. Each advances by an irrational
 #: step, which covers their combinations evenly. Left to chance, float16 with huge values would often be missed.
-_STRATA = {0: 0.4142135624, 1: 0.6180339887, 3: 0.7548776662, 4: 0.5698402910}
+_KIND = 4
+_STRATA = {0: 0.4142135624, 1: 0.6180339887, 3: 0.7548776662, _KIND: 0.5698402910}
 
 
 class Effort(NamedTuple):
@@ -97,8 +98,9 @@ def _tapes(tally: Tally, length: int, rng: random.Random) -> Iterator[bytes]:
     new, simplest = _stratified(length, rng), bytes(length)
 
     def mutated(parent: bytes, least: float, most: float) -> bytes:
-        share = rng.uniform(least, most)
-        return bytes(other if rng.random() < share else old for old, other in zip(parent, next(new)))
+        shares = [rng.uniform(least, most)] * length
+        shares[_KIND] = 0.7  # Or the kinds of values that the first parents lack would stay rare.
+        return bytes(other if rng.random() < share else old for old, other, share in zip(parent, next(new), shares))
 
     drawn = hits = 0
     yield simplest
