@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
+
 from onnx_rewrite import Term, op, require, rewrites
 from onnx_rewrite.dsl import cast, dtype_of, is_float
 from onnx_rewrite.patterns.helpers.precision import holds_every
@@ -18,6 +20,9 @@ from onnx_rewrite.patterns.helpers.shapes import (
     same_shape,
     transpose,
 )
+
+#: The input that an op adds last.
+_BIAS_AT = {"Add": 1, "Conv": 2, "InstanceNormalization": 2, "LayerNormalization": 2}
 
 
 def _unchanged(x: Term, y: Term) -> Term:
@@ -45,10 +50,17 @@ def idle_cast(x: Term, to: int) -> Term:
     return x
 
 
-@rewrites(lambda x: x + 0)
+def _ends_with_bias(x: Term) -> bool:
+    """Whether the last step to x adds a constant that is nowhere -0. Only -0 + -0 is -0."""
+    call = before_reshapes(x).producer
+    bias = call.input(_BIAS_AT[call.op]) if call is not None and call.op in _BIAS_AT else None
+    return bias is not None and bias.constant and not np.signbit(bias.value[bias.value == 0]).any()
+
+
+@rewrites(lambda x: x + 0, examples=[lambda x: x + 0, lambda x, bias: op.Flatten(x + bias) + 0])
 def idle_addition(x: Term) -> Term:
     """x + 0 = x, where x is not -0: the sum would be 0, and a division tells the two apart"""
-    require(not is_float(x.dtype) or x.facts.nonzero, "it may turn -0 into 0")
+    require(not is_float(x.dtype) or _ends_with_bias(x) or x.facts.nonzero, "it may turn -0 into 0")
     return x
 
 
@@ -56,6 +68,26 @@ def idle_addition(x: Term) -> Term:
 def idle_product(x: Term) -> Term:
     """x · 1 = x"""
     return x
+
+
+@rewrites(lambda x: x**1)
+def idle_power(x: Term) -> Term:
+    """x¹ = x"""
+    return x
+
+
+@rewrites(lambda x, truth: x & truth)
+def idle_conjunction(x: Term, truth: Term) -> Term:
+    """x and true = x"""
+    require(is_all(truth, 1), "neither operand is always true")
+    return _unchanged(x, x & truth)
+
+
+@rewrites(lambda condition, a, b: op.Where(condition, a, b), examples=[lambda x: op.Where([False], op.Cos(x), x)])
+def idle_where(condition: Term, a: Term, b: Term) -> Term:
+    """a or b, where the condition is the same throughout"""
+    require(is_all(condition, 0) or is_all(condition, 1), "its condition may vary")
+    return _unchanged(a if condition.value.all() else b, op.Where(condition, a, b))
 
 
 @rewrites(lambda x, zeros, axis: op.Softmax(x + zeros, axis=axis))
@@ -151,10 +183,10 @@ def _stacked(x: Term, merged: Any, shape: Any) -> Term:
     ],
 )
 def transpose_of_stack(x: Term, merged: Term, shape: Term) -> Term:
-    """One Transpose, where the Reshapes around it only merge the leading axes and restore them."""
-    require(x.rank >= 2 and same_shape(op.Reshape(x, merged).shape[1:], x.shape[-2:]), "its matrices change")
-    swapped = move_axis(x, -1, -2)
-    return _unchanged(swapped, _stacked(x, merged, shape))
+    """One Transpose after at most one Reshape, where the last Reshape changes only the leading axes."""
+    matrices, result = op.Reshape(x, merged).shape[-2:], _stacked(x, merged, shape).shape
+    require(same_shape(result[-2:], matrices[::-1]), "its matrices change")
+    return move_axis(reshape_statically(x, [*result[:-2], *matrices]), -1, -2)
 
 
 @rewrites(lambda x, first, second: op.Cast(op.Cast(x, to=first), to=second))

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from onnx_rewrite.ir.graph import Node
-from onnx_rewrite.ir.place import Place
+from onnx_rewrite.ir.place import Place, neighbours
 from onnx_rewrite.ir.types import DType, is_integer
 from onnx_rewrite.planning.blockers import blocker_for
 from onnx_rewrite.planning.emission import Emission
@@ -33,6 +33,8 @@ _BARRIERS: Sequence[Callable[[Term], Term]] = (
     lambda x: op.Gather(x, list(range(_length(x))), axis=x.rank - 1),
     lambda x: op.Cast(x, to=_integer_dtype(x)),
 )
+#: Their ops, and that of the copy which gives an output its name behind one.
+BARRIER_OPS = frozenset(["Max", "Min", "And", "LeakyRelu", "PRelu", "Gather", "Cast", "Identity"])
 #: An edit gives other nodes new neighbours, so they are judged again. The last round only judges.
 _MOST_ROUNDS = 5
 
@@ -60,6 +62,43 @@ def mend_places(context: RewriteContext) -> list[Stuck]:
         if len(context.edits) == count:
             break
     return sweep.stuck
+
+
+def values_at_barriers(context: RewriteContext) -> set[str]:
+    """The values between a node and a barrier without which the target would refuse it, as an earlier run left them."""
+    survey = _FindingBarriers(context)
+    if any(map(context.planner.target.limits_place, context.model.ops)):
+        survey.run()
+    return survey.values
+
+
+class _FindingBarriers(Sweep):
+    def __init__(self, context: RewriteContext) -> None:
+        super().__init__(context)
+        self.values: set[str] = set()
+
+    def rewrite(self, node: Node, inputs: Sequence[Term | None], terms: Sequence[Term], place: GraphContext) -> Node:
+        target, here = self.planner.target, place.scope.wiring.place_of(node)
+        if target.limits_place(node.op):
+            sides = [*here.producers().items(), *here.readers().items()]
+            if names := [name for name, others in sides if any(other.op in BARRIER_OPS for other in others)]:
+                form = place.scope.form_of(node, inputs, [term.type for term in terms])
+                if target.place_refusal(replace(form, place=_bared(here))) and not target.place_refusal(form):
+                    self.values.update(names)
+        return node
+
+
+def _bared(place: Place) -> Place:
+    """The place as it would be if its neighbours that may be barriers were gone."""
+
+    def beyond(others: Sequence[Place], side: str) -> list[Place]:
+        return [far for near in others for far in (neighbours(near, side) if near.op in BARRIER_OPS else [near])]
+
+    producers = {name: beyond(others, "producers") for name, others in place.producers().items()}
+    readers = {name: beyond(others, "readers") for name, others in place.readers().items()}
+    barriers = [other for other in neighbours(place, "producers") if other.op in BARRIER_OPS]
+    siblings = {**place.siblings(), "": [other for barrier in barriers for other in neighbours(barrier, "siblings")]}
+    return Place(place.op, producers.copy, readers.copy, siblings.copy)
 
 
 class _Placing(Sweep):

@@ -20,12 +20,12 @@ from onnx_rewrite.terms.regrouping import (
     frontiers,
     is_scalar,
     opened,
-    raises_rank,
     scalars_agree,
     spelt_as,
+    stretches,
 )
 from onnx_rewrite.terms.signals import require
-from onnx_rewrite.terms.term import Call, Term
+from onnx_rewrite.terms.term import Call, Term, Unreadable
 
 _COMPARED_ELEMENTS = 4096
 #: One pattern at one node gives up after so many steps, and so many more for each of its variables.
@@ -128,6 +128,8 @@ class Matcher:
                 self._miss(match, "{} stands where the pattern has {}", term, wanted)
         elif term.call is None or term.index != wanted.index or term.call.op not in spelt_as(wanted.call.op, term):
             self._miss(match, "{} stands where the pattern has {}", term, wanted.call.op)
+        elif isinstance(term.call, Unreadable):
+            self._miss(match, "{} cannot be read: {}", term.call, term.call.reason)
         elif wanted.call.op in FAMILIES and wanted.call.op in family_at(wanted.call.op, term):
             yield from self._regrouped(wanted, term, match)
         else:
@@ -179,7 +181,7 @@ class Matcher:
                 self._miss(match, "{} has not the operands that the pattern has", term.call)
                 continue
             for found, rest in self._assigned(parts, frontier, grown, term.call):
-                if not all(is_scalar(t) and combines for t, _ in rest) or raises_rank(rest, frontier):
+                if not all(is_scalar(t) and combines for t, _ in rest) or stretches(rest, frontier):
                     self._miss(found, "{} has an operand more than the pattern: {}", term.call, rest[0][0])
                 elif (rest or literals) and not scalars_agree(rest, literals, family <= SUM, term.type.dtype):
                     shown = [" and ".join(_described(t) for t, _ in side) or "none" for side in (rest, literals)]

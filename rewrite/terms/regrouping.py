@@ -16,6 +16,8 @@ from onnx_rewrite.terms.term import Call, Term
 
 #: A term of a sum or factor of a product, with -1 where it is subtracted or divided by.
 Operand = tuple[Term, int]
+#: A larger constant is not read to see whether it repeats one number.
+_MOST_COPIES = 4096
 
 
 def family_at(op: str, term: Term) -> frozenset[str]:
@@ -60,19 +62,25 @@ def frontiers(
 
 
 def is_scalar(term: Term) -> bool:
-    return term.constant and term.type.count == 1
+    """Whether it is a constant that holds one number, once or throughout."""
+    count = term.constant and term.type.count
+    return count == 1 or (1 < (count or 0) <= _MOST_COPIES and bool(((value := term.value) == value.flat[0]).all()))
 
 
-def raises_rank(scalars: Sequence[Operand], operands: Sequence[Operand]) -> bool:
-    """A constant of shape [1, 1] is no mere number where it adds axes to the result."""
-    others = [len(t.type.shape or ()) for t, _ in operands if not any(t is scalar for scalar, _ in scalars)]
-    return any(scalar.rank > max(others, default=0) for scalar, _ in scalars)
+def stretches(scalars: Sequence[Operand], operands: Sequence[Operand]) -> bool:
+    """A constant of shape [1, 1] or [3] is no mere number where it adds axes to the result, or may lengthen one."""
+    others = [t.type.shape or () for t, _ in operands if not any(t is scalar for scalar, _ in scalars)]
+    return not all(
+        any(len(other) >= back and size in (1, other[-back]) for other in others)
+        for scalar, _ in scalars
+        for back, size in enumerate(scalar.shape[::-1], 1)
+    )
 
 
 def scalars_agree(found: Sequence[Operand], asked: Sequence[Operand], is_sum: bool, dtype: DType | None) -> bool:
     neutral = 0 if is_sum else 1
     given, wanted = (
-        [(t.value.item(), sign) for t, sign in side if t.value.item() != neutral] for side in (found, asked)
+        [(t.value.item(0), sign) for t, sign in side if t.value.item(0) != neutral] for side in (found, asked)
     )
     if dtype is None or len(given) > len(wanted):
         return False
@@ -106,7 +114,7 @@ def equals_literal(term: Term, literal: Any, user: Call | None) -> bool:
         return False
     if term.type.shape != literal.shape:
         operands = [(other, 1) for other in (user.inputs if user else ()) if other is not None]
-        if literal.ndim or raises_rank([(term, 1)], operands):
+        if literal.ndim or stretches([(term, 1)], operands):
             return False
     pairs = zip(term.value.ravel().tolist(), literal.ravel().tolist())
     return all(_close(found, asked, term.dtype) for found, asked in pairs)

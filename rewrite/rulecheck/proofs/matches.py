@@ -6,6 +6,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from onnx_rewrite.ir.types import BOOL, INT64, DType, Type, code_of
 from onnx_rewrite.rulecheck.proofs.formula import Unprovable
 from onnx_rewrite.rulecheck.proofs.instances import CONSTANTS, Instance, filled, on_widest_range
 from onnx_rewrite.terms.builder import REST
+from onnx_rewrite.terms.matching import Matcher
 from onnx_rewrite.terms.pattern import Pattern, Variable, variables_of
 from onnx_rewrite.terms.rule import Rewrite
 from onnx_rewrite.terms.signals import InvalidRule, NotApplicable
@@ -44,6 +46,8 @@ _SHAPES: dict[str, list[Any]] = {
 #: Otherwise: the shapes of the tensors in order. The last holds for the rest.
 _FREE_SHAPES: list[list[Any]] = [[(2, 2)], [(2, 2), (2,)], [(2, 2), ()], [(2,), (2, 1)], [(2, 2), (2, 2), ()]]
 _MOST_CHOICES = 16
+#: A prime, so that an example which tiles it has no two equal rows next to each other.
+_EXAMPLE_SHAPE = (5,)
 
 
 class _Roles:
@@ -106,10 +110,35 @@ def _unapplied(pattern: Pattern, given: dict[str, Any]) -> Instance:
 
 
 def matched(rule: Rewrite, dtype: DType) -> Iterator[Instance]:
-    if math.prod(len(call.inputs) for call in rule.pattern.choices) > _MOST_CHOICES:
-        raise Unprovable("its pattern has too many alternatives")
-    for pattern in rule.pattern.variants(_MOST_CHOICES):
-        yield from _matched(rule, pattern, dtype)
+    """On its own pattern; or else on its examples, where the pattern needs more than the small cases give."""
+    examples = [pattern for pattern in map(Pattern, rule.examples) if len(pattern.variables) == len(pattern.roots) == 1]
+    is_applied = False
+    try:
+        if math.prod(len(call.inputs) for call in rule.pattern.choices) > _MOST_CHOICES:
+            raise Unprovable("its pattern has too many alternatives")
+        for pattern in rule.pattern.variants(_MOST_CHOICES):
+            for instance in _matched(rule, pattern, dtype):
+                is_applied = True
+                yield instance
+    except Unprovable:
+        if is_applied or not examples:
+            raise
+    for example in () if is_applied else examples:
+        yield from _on_example(rule, example, dtype)
+
+
+def _on_example(rule: Rewrite, example: Pattern, dtype: DType) -> Iterator[Instance]:
+    def applied(new: Instance) -> list[Term]:
+        match = next(Matcher().matches(rule.pattern, new.originals[0]), None)
+        if match is None:
+            raise NotApplicable("the example does not match")
+        new.text, new.named = "an example of the pattern", match.bound
+        return rule.apply(match.roots, match.bound)
+
+    bound = dict.fromkeys(example.variables, Term(Type(dtype, _EXAMPLE_SHAPE)))
+    with suppress(NotApplicable, InvalidRule):
+        if instance := on_widest_range(functools.partial(_unapplied, example, bound), applied):
+            yield instance
 
 
 def _matched(rule: Rewrite, pattern: Pattern, dtype: DType) -> Iterator[Instance]:

@@ -100,6 +100,13 @@ def _arg_max(x: Array, *, axis: int, keepdims: int, select_last_index: int) -> A
     return result if keepdims else result.squeeze(axis)
 
 
+def _rotary_embedding(x: Array, cos: Array, sin: Array, positions: Any = None, **attributes: Any) -> Array:
+    if x.ndim != 4 or positions is not None or attributes["interleaved"] or attributes["rotary_embedding_dim"]:
+        raise Unprovable("the prover knows RotaryEmbedding only on the halves of whole heads")
+    (a, b), cos, sin = np.split(x, 2, axis=3), cos[:, None], sin[:, None]
+    return np.concatenate([a * cos - b * sin, a * sin + b * cos], axis=3)
+
+
 def _top_k(x: Array, k: Array, *, axis: int, largest: int, **attributes: Any) -> Any:
     if not attributes["sorted"]:
         raise Unprovable("an unsorted TopK has no one result")
@@ -287,6 +294,7 @@ TENSORWISE: dict[str, Meaning] = {
     "MeanVarianceNormalization": _mean_variance_norm,
     "LpNormalization": _lp_norm,
     "LRN": _local_response_norm,
+    "RotaryEmbedding": _rotary_embedding,
     "MatMul": np.matmul,
     "Gemm": _gemm,
     "Einsum": lambda *operands, equation: np.einsum(equation, *operands),
