@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from onnx_rewrite.patterns.optimization import absorption, fusions
+from onnx_rewrite.patterns.optimization import absorption, fusions, siblings, transformers
 from onnx_rewrite.planning.covering import Fusing
 from onnx_rewrite.planning.sweep import RewriteContext
 from onnx_rewrite.terms.loading import rewrites_in
 
 
 def fuse(context: RewriteContext) -> None:
-    Fusing(context, [*rewrites_in(fusions), *rewrites_in(absorption)]).run_if_possible()
+    rules = [rule for module in (fusions, absorption, transformers, siblings) for rule in rewrites_in(module)]
+    Fusing(context, rules).run_if_possible()

@@ -12,7 +12,7 @@ from onnx_rewrite.ir.schemas import standard_ops
 from onnx_rewrite.passes.settings_format import checked_range
 from onnx_rewrite.patterns import built_in_rules
 from onnx_rewrite.patterns.neural import overflows
-from onnx_rewrite.patterns.optimization import bridges, simplifications
+from onnx_rewrite.patterns.optimization import bridges, siblings, simplifications, transformers
 from onnx_rewrite.patterns.quantized import codes, quantized_weights
 from onnx_rewrite.planning.cleanup import CleanupRules
 from onnx_rewrite.planning.pinning import Shapes, check_input_names
@@ -60,7 +60,10 @@ def request_for(
         cleanup=CleanupRules(
             [*chains, *rewrites_in(bridges)],
             [*simplifications.PAIRS, *bridges.CODES_IN_FLOATS],
-            *map(rewrites_in, (quantized_weights, codes, overflows)),
+            rewrites_in(quantized_weights),
+            rewrites_in(codes),
+            rewrites_in(overflows),
+            fusions=[*rewrites_in(siblings), *rewrites_in(transformers)],
         ),
     )
 

@@ -9,7 +9,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from onnx_rewrite import Term, op, require
+from onnx_rewrite import Term, one_of, op, require
 from onnx_rewrite.dsl import FLOAT64, Array, DType, cast, computed_in, constant, is_float, is_half, is_integer
 from onnx_rewrite.patterns.helpers.shapes import same_shape
 
@@ -90,3 +90,15 @@ def polynomial(x: Term, coefficients: Sequence[float]) -> Term:
 
 def times(x: Term, factor: float) -> Term:
     return x if factor == 1 else x * factor
+
+
+def one_number(term: Term, beside: Term) -> float:
+    """The value of a constant that adds no axis to the tensor `beside` it."""
+    require(term.constant and term.type.count == 1 and term.rank <= beside.rank, "its constant is no number")
+    require(is_float(term.dtype), "it is for floats")
+    return float(term.value.item())
+
+
+def any_square(x: Term) -> Term:
+    """For a pattern: both spellings of x²."""
+    return one_of(x**2, x * x)

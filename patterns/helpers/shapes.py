@@ -118,3 +118,11 @@ def part(x: Term, axis: int, start: Any, end: Any = END, step: int = 1) -> Term:
 def arange(count: Any) -> Term:
     """0, 1, ..., count - 1 in int64; a constant where the count is one."""
     return op.Range(0, count, 1)
+
+
+def sliced_range(x: Term, start: Term, end: Term, axes: Term, steps: Term | None) -> tuple[int, range]:
+    """The one axis of a Slice, and the places on it that are taken, in a row."""
+    require(axes.type.count == 1 and (steps is None or ints(steps, "steps") == [1]), "it is no run along one axis")
+    axis = ints(axes, "axes")[0] % x.rank
+    require(is_static(x.shape[axis]), "the length of its axis is not known")
+    return axis, range(x.shape[axis])[ints(start, "bounds")[0] : ints(end, "bounds")[0]]

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from onnx_rewrite import Term, op, require, rewrites
-from onnx_rewrite.dsl import computed_in, is_float, require_storable
-from onnx_rewrite.patterns.helpers.elementwise import limits
+from onnx_rewrite import Term, one_of, op, require, rewrites
+from onnx_rewrite.dsl import computed_in, dtype_of, is_float, is_half, require_storable
+from onnx_rewrite.patterns.helpers.elementwise import any_square, limits, one_number
+from onnx_rewrite.patterns.helpers.quantizing import is_all
 from onnx_rewrite.patterns.helpers.shapes import is_static, reduced_axes, reshape, same_shape
 
 
@@ -19,19 +20,14 @@ def fuse_gelu(x: Term) -> Term:
     return op.Gelu(x)
 
 
-def _tanh_gelu(x: Term, cube: Term) -> Term:
-    return 0.5 * x * (1 + op.Tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * cube)))
+def _tanh_gelu(x: Term) -> Term:
+    cubic = one_of(0.044715 * x**3, 0.044715 * x * x * x)
+    return 0.5 * x * (1 + op.Tanh(math.sqrt(2 / math.pi) * (x + cubic)))
 
 
-@rewrites(lambda x: _tanh_gelu(x, x**3))
+@rewrites(_tanh_gelu)
 def fuse_tanh_gelu(x: Term) -> Term:
     """x/2 · (1 + tanh(√(2/π) · (x + 0.044715 x³)))"""
-    return op.Gelu(x, approximate="tanh")
-
-
-@rewrites(lambda x: _tanh_gelu(x, x * x * x))
-def fuse_tanh_gelu_of_products(x: Term) -> Term:
-    """x/2 · (1 + tanh(√(2/π) · (x + 0.044715 x·x·x)))"""
     return op.Gelu(x, approximate="tanh")
 
 
@@ -52,40 +48,42 @@ def _normalized(name: str, x: Term, axes: Term, epsilon: Term) -> Term:
     chosen = reduced_axes(x, axes)
     require(chosen and chosen == list(range(chosen[0], x.rank)), "the axes are not the last ones")
     require(x.dtype != np.float64, "the single op would compute in float32")
-    require(epsilon.value is not None and epsilon.value.size == 1 and epsilon.rank <= x.rank, "ε is no constant number")
-    require(epsilon.value.item() >= 0 and is_static(*x.shape[chosen[0] :]), "the normalised sizes are not known")
+    require(one_number(epsilon, x) >= 0 and is_static(*x.shape[chosen[0] :]), "the normalised sizes are not known")
     require_storable(x.shape[chosen[0] :], "scale")
     ones = np.ones(x.shape[chosen[0] :], x.dtype)
     return op[name](x, ones, axis=chosen[0] - x.rank, epsilon=epsilon.value.item())
 
 
-def _standardized(x: Term, axes: Term, epsilon: Term, square: Any) -> Term:
-    centred = x - op.ReduceMean(x, axes)
-    return centred / op.Sqrt(op.ReduceMean(square(centred), axes) + epsilon)
+def _over_rms(x: Term, axes: Term, epsilon: Term) -> Term:
+    return x / op.Sqrt(op.ReduceMean(any_square(x), axes) + epsilon)
 
 
-@rewrites(lambda x, axes, epsilon: _standardized(x, axes, epsilon, lambda d: d**2))
+@rewrites(lambda x, axes, epsilon: _over_rms(x - op.ReduceMean(x, axes), axes, epsilon))
 def fuse_layer_norm(x: Term, axes: Term, epsilon: Term) -> Term:
     """(x - mean) / sqrt(mean((x - mean)²) + ε)"""
     return _normalized("LayerNormalization", x, axes, epsilon)
 
 
-@rewrites(lambda x, axes, epsilon: _standardized(x, axes, epsilon, lambda d: d * d))
-def fuse_layer_norm_of_products(x: Term, axes: Term, epsilon: Term) -> Term:
-    """(x - mean) / sqrt(mean((x - mean) · (x - mean)) + ε)"""
-    return _normalized("LayerNormalization", x, axes, epsilon)
-
-
-@rewrites(lambda x, axes, epsilon: x / op.Sqrt(op.ReduceMean(x**2, axes) + epsilon))
+@rewrites(_over_rms)
 def fuse_rms_norm(x: Term, axes: Term, epsilon: Term) -> Term:
     """x / sqrt(mean(x²) + ε)"""
     return _normalized("RMSNormalization", x, axes, epsilon)
 
 
-@rewrites(lambda x, axes, epsilon: x / op.Sqrt(op.ReduceMean(x * x, axes) + epsilon))
-def fuse_rms_norm_of_products(x: Term, axes: Term, epsilon: Term) -> Term:
-    """x / sqrt(mean(x · x) + ε)"""
-    return _normalized("RMSNormalization", x, axes, epsilon)
+@rewrites(
+    lambda x, scale, to, **rest: op.Cast(op.RMSNormalization(op.Cast(x, to=np.float32), scale, **rest), to=to),
+    examples=[
+        lambda x: op.Cast(
+            op.RMSNormalization(op.Cast(op.Cast(x, to=np.float16), to=np.float32), np.ones(1, np.float32)),
+            to=np.float16,
+        )
+    ],
+)
+def casts_into_rms_norm(x: Term, scale: Term, to: int, **rest: Any) -> Term:
+    """RMSNormalization on 16-bit floats, which computes in float32 by itself."""
+    require(is_half(x) and dtype_of(to) == x.dtype and dtype_of(rest["stash_type"]) == np.float32, "it is not widened")
+    require(is_all(scale, 1), "it scales before it rounds")
+    return op.RMSNormalization(x, np.ones(scale.shape, x.dtype), **rest)
 
 
 def _like_scale(factor: Term, scale: Term, x: Term) -> Term:
@@ -122,13 +120,7 @@ def scale_into_rms_norm(x: Term, scale: Term, factor: Term, **rest: Any) -> Term
     return op.RMSNormalization(x, _rescaled(scale, factor, x), **rest)
 
 
-@rewrites(lambda x, axes, keepdims: op.Sqrt(op.ReduceSum(x * x, axes, keepdims=keepdims)))
-def fuse_l2_norm_of_products(x: Term, axes: Term, keepdims: int) -> Term:
-    """sqrt(sum(x · x))"""
-    return op.ReduceL2(x, axes, keepdims=keepdims)
-
-
-@rewrites(lambda x, axes, keepdims: op.Sqrt(op.ReduceSum(x**2, axes, keepdims=keepdims)))
+@rewrites(lambda x, axes, keepdims: op.Sqrt(op.ReduceSum(any_square(x), axes, keepdims=keepdims)))
 def fuse_l2_norm_of_squares(x: Term, axes: Term, keepdims: int) -> Term:
     """sqrt(sum(x²))"""
     return op.ReduceL2(x, axes, keepdims=keepdims)

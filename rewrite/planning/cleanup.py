@@ -31,10 +31,12 @@ class CleanupRules(NamedTuple):
     codes: Sequence[Rewrite] = ()
     #: These keep the inner values of a spelt-out formula from overflowing.
     overflows: Sequence[Rewrite] = ()
+    #: These are for the `fuse` pass alone.
+    fusions: Sequence[Rewrite] = ()
 
     def is_special(self, rule: Rewrite) -> bool:
         """Whether it has a sweep of its own, and is no general route."""
-        return any(rule in rules for rules in (self.quantized_weights, self.codes, self.overflows))
+        return any(rule in rules for rules in (self.quantized_weights, self.codes, self.overflows, self.fusions))
 
 
 def cancel_bridges(context: RewriteContext, without_bridges: Planner, rules: CleanupRules) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from onnx_rewrite.ir.facts import limits_of
 from onnx_rewrite.ir.graph import Graph, Node
+from onnx_rewrite.planning.emission import SHARED_ELEMENTS
 from onnx_rewrite.planning.rewriting import Firing, Rewriting
 from onnx_rewrite.planning.route import Route
 from onnx_rewrite.planning.sweep import GraphContext, RewriteContext
@@ -59,6 +60,10 @@ class Fusing(_CountingReaders):
         dying = self.dying(nodes, replaced, place)
         shared = [node.label for node in nodes if node not in dying]
         require(not shared, f"{listed(shared)} has another reader")
+        if len(replaced) > 1:  # as where layers share their weights, and each would get a copy
+            readers, inside = self._readers[place.graph], Counter(name for node in nodes for name in node.reads())
+            weights = (name for name in inside if name and place.scope[name].weight > SHARED_ELEMENTS)
+            require(all(readers[name] <= inside[name] for name in weights), "its weights have another reader")
         return nodes
 
 

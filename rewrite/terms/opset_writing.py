@@ -11,7 +11,7 @@ import onnx
 from onnx_rewrite.ir import attributes, sizes
 from onnx_rewrite.ir.schemas import PINNED_OPSET, Schema, newest_opset, paired, schema_of
 from onnx_rewrite.ir.types import FLOAT32, INT64, dtype_of, is_float
-from onnx_rewrite.terms.dim import same_size
+from onnx_rewrite.terms.dim import same_size, size_of
 from onnx_rewrite.terms.form import FLATTENING_OPS, GRID_MODES, MOVED_TO_INPUT, OLD_HAMMING, Form, NeedsOpset
 from onnx_rewrite.terms.shape_values import sizes_in
 from onnx_rewrite.terms.signals import NotApplicable, require
@@ -313,7 +313,11 @@ def unshifted_pixels(form: Form) -> None:
 def whole_mask(form: Form) -> None:
     if (mask := form.input(3)) is not None:
         keys = form.input(1).shape[-2] + (0 if form.input(4) is None else form.input(4).shape[2])
-        require(same_size(mask.shape[-1], keys), "Attention with a mask that may be shorter than its keys")
+        length = size_of(mask.shape[-1])
+        is_whole = same_size(mask.shape[-1], keys) or (
+            isinstance(length, sizes.Symbol) and sizes.broadcast(length, size_of(keys)) == length
+        )
+        require(is_whole, "Attention with a mask that may be shorter than its keys")
 
 
 @before(11, "Loop")
