@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import onnx
 
@@ -77,7 +78,7 @@ def _function_ops(model: onnx.ModelProto, library: Library) -> list[str]:
 
 def targets_to_try(target: Targets) -> Iterator[TargetSource]:
     """One target for all the given ones; then, if some can leave a node to the CPU, one for the others alone."""
-    sources = target if isinstance(target, list | tuple) else [target]
+    sources: Sequence[Any] = target if isinstance(target, list | tuple) else [target]
     if len(sources) <= 1:
         yield next(iter(sources), None)
         return
