@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from onnx_rewrite import Term, op, require, rewrites
-from onnx_rewrite.dsl import Array, require_storable
+from onnx_rewrite.dsl import Array, require_storable, require_unquantized
 from onnx_rewrite.patterns.helpers.shapes import sliced_range
 
 
@@ -25,6 +25,7 @@ def _side_by_side(parts: Sequence[Term]) -> Array:
 
 
 def _product(x: Term, weights: Sequence[Term]) -> Term:
+    require_unquantized()  # the merged results would have to share one scale
     require(all(w.rank == 2 and w.type.count for w in weights), "a weight is no matrix")
     return x @ _side_by_side(weights)
 

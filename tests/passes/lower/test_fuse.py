@@ -141,3 +141,8 @@ def test_weights_that_layers_share_are_not_copied():
     for body, count in [(layer.format("y", "x"), 1), (f"{layer.format('h', 'x')} {layer.format('y', 'h')}", 6)]:
         model = parse(f"(float[1, 257] x) => (float[1, 257] y) {{ {body} }}", **weights)
         assert fused(model, verify=False).count("MatMul") == count
+
+
+def test_a_softmax_in_float32_keeps_its_precision():
+    body = "a = Cast<to = 1>(s) u = Softmax(a) w = Cast<to = 10>(u) y = MatMul(w, v)"
+    assert fused(attention(body, dtype=np.float16), inputs=heads(np.float16)) == ["Attention"]
