@@ -153,6 +153,8 @@ def _is_undefined(step: Step, inputs: list[Any]) -> bool:
         product = a.astype(np.float64) @ b.astype(np.float64)
         overflows = np.isfinite(product) & (np.abs(product) > limits(a.dtype).max)
         return bool(overflows.any()) or not all(np.isfinite(c).all() for c in unread)
+    if step.op == "ReduceMean":  # Of no elements, ONNX Runtime gives 0 and NumPy gives NaN.
+        return not inputs[0].size and bool(step(inputs, False)[0].size)
     return step.op in ("Div", "Mod") and inputs[1].dtype.kind in "iu" and not inputs[1].all()
 
 
