@@ -13,7 +13,7 @@ from onnx_rewrite.planning.sweep import Edit
 from onnx_rewrite.support.errors import LoweringError
 from onnx_rewrite.support.text import counted, listed, printable
 
-_MOST_CAUSES, _MOST_OPS = 6, 6
+_MOST_CAUSES, _MOST_OPS, _MOST_PLACES = 6, 6, 3
 _VERBOSE = "--verbose lists each rule that was tried, and shows how to start one of your own."
 
 
@@ -38,10 +38,13 @@ class Cause(NamedTuple):
         return "" if is_idle and kind_of(first.refused).startswith("on ") else printable(first.why)
 
     @property
-    def places(self) -> list[str]:
-        """A node's op is given where the refusal does not name it."""
+    def places(self) -> str:
+        """A few nodes. One's op is given where the refusal does not name it, and each such op has a node here."""
         named = self.refused.replace(",", " ").split()
-        return [b.location + ("" if b.op in named else f" ({printable(b.op)})") for b in self.blockers]
+        firsts = {b.op: b for b in reversed(self.blockers) if b.op not in named}
+        ordered = sorted(self.blockers, key=lambda b: firsts.get(b.op) is not b)
+        places = [b.location + ("" if b.op in named else f" ({printable(b.op)})") for b in ordered]
+        return listed(places, max(len(firsts), _MOST_PLACES))
 
 
 def causes_of(blockers: Iterable[Blocker]) -> list[Cause]:
@@ -93,7 +96,7 @@ def _title(cause: Cause) -> str:
 
 def _briefly(causes: Sequence[Cause]) -> Iterator[str]:
     for cause in causes[:_MOST_CAUSES]:
-        yield "\n  ".join([_title(cause), f"at {listed(cause.places)}", *([f"why: {cause.why}"] if cause.why else [])])
+        yield "\n  ".join([_title(cause), f"at {cause.places}", *([f"why: {cause.why}"] if cause.why else [])])
     if rest := causes[_MOST_CAUSES:]:
         ops = list(dict.fromkeys(blocker.op for cause in rest for blocker in cause.blockers))
         yield f"and {counted(len(rest), 'more cause')}, at {listed(ops, len(ops))}"
