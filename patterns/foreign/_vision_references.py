@@ -77,6 +77,7 @@ def deform_conv(x: Array, offset: Array, w: Array, *, padding: list[int], bias: 
 
 
 def roi_align(x: Array, rois: Array, *, spatial_scale: float, mode: str, aligned: int, **given: Any) -> Any:
+    """The kernels read outside x for a box of no image; here it gets the nearest."""
     bins = given["output_height"], given["output_width"]
     y = np.zeros((len(rois), x.shape[1], *bins))
     for row, (image, *box) in enumerate(wide(rois)):
@@ -88,7 +89,7 @@ def roi_align(x: Array, rois: Array, *, spatial_scale: float, mode: str, aligned
             places.append(np.clip(at, 0, size - 1))
             inside.append((at >= -1) & (at <= size))
         if all(counts):
-            values = _sampled(x[int(image)], places[0][:, None], places[1]) * np.outer(*inside)
+            values = _sampled(x[int(np.clip(image, 0, len(x) - 1))], places[0][:, None], places[1]) * np.outer(*inside)
             values = values.reshape(-1, bins[0], counts[0], bins[1], counts[1])
             y[row] = values.max((2, 4)) if mode == "max" else values.mean((2, 4))
     return y
@@ -162,7 +163,7 @@ def _falling(scores: Array) -> Array:
 
 
 def _filled(rows: Sequence[Any], count: int, filler: Sequence[float]) -> Array:
-    return np.array([*rows, *[filler] * count][:count])
+    return np.array([*rows, *[filler] * count][:count], np.float64)
 
 
 def one_class_nms(boxes: Array, scores: Array, *, iou_threshold: float, offset: int) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from onnx_rewrite import Term, decomposes, op, refuses, require, widened
-from onnx_rewrite.dsl import attributes_as, cast, constant, require_no_nan, same_size, smaller
+from onnx_rewrite.dsl import attributes_as, cast, same_size, smaller
 from onnx_rewrite.patterns.foreign import _vision_references as references
 from onnx_rewrite.patterns.helpers.arithmetic import require_float32
 from onnx_rewrite.patterns.helpers.indices import padded, positions, remainder
@@ -118,7 +118,6 @@ def efficient_nms(
 
 def _candidates(scores: Term, attributes: _Efficient) -> tuple[Term, Term, Term]:
     """The best scores of each image, their places among its boxes times its classes, and whether each takes part."""
-    require_no_nan(scores)
     batch, count, classes = scores.shape
     least, background = np.float32(attributes.score_threshold), np.ravel(attributes.background_class)[0]
     if attributes.score_activation:
@@ -165,17 +164,17 @@ def batched_nms(boxes: Term, scores: Term, *, attributes: _Batched) -> tuple[Ter
     )
     (batch, count, each, _), classes, most = boxes.shape, attributes.num_classes, attributes.keep_topk
     require(same_size(each, 1) or same_size(each, classes), "it is not known whether its classes share their boxes")
-    require_no_nan(scores)
     few = smaller(count, attributes.topk) if attributes.topk > 0 else count
+    scores = op.Where(scores > attributes.score_threshold, scores, 0)
     ranked, order = op.TopK(transpose(scores, [0, 2, 1]), [few], axis=2)
     labels = op.Expand(positions(order.shape, 1), [batch, classes, few])
     order = order if same_size(each, 1) else order + labels * count
     ranked, order, labels = (reshape(x, [batch, classes * few]) for x in (ranked, order, labels))
     corners = picked(reshape(transpose(boxes, [0, 2, 1, 3]), [batch, each * count, 4]), order)
-    eligible = (ranked > attributes.score_threshold) & (labels != attributes.background_label_id)
+    eligible = (ranked > 0) & (labels != attributes.background_label_id)
     groups = reshape(upright(corners), [batch * classes, few, 4]), reshape(eligible, [batch * classes, 1, few])
     survives = reshape(_survivors(*groups, attributes.iou_threshold, most), ranked.shape) > 0
     details = stack([ranked, cast(labels + 1, np.float32), cast(order + 1, np.float32)], 2)
     rows = op.Concat(op.Clip(corners, 0, 1) if attributes.clip_boxes else corners, details, axis=2)
-    rows, _ = _best(rows, op.Where(survives, ranked, constant(0, ranked.dtype)), most)
+    rows, _ = _best(rows, op.Where(survives, ranked, 0), most)
     return part(rows, 2, 0, 5), *(cast(op.Gather(rows, column, axis=2), np.int32) - 1 for column in (5, 6))

@@ -100,7 +100,7 @@ def matmul_bnb4(
     a: Term, packed: Term, largest: Term, *, K: int, N: int, block_size: int, quant_type: int, transB: int = 1,
     training_mode: int = 0,
 ) -> Term:  # fmt: skip
-    """a @ (table[q] · its block's largest weight)ᵀ, for bitsandbytes' FP4 and NF4, with a byte for each q"""
+    """a @ (table[q] · its block's largest weight)ᵀ, for bitsandbytes' FP4 and NF4. The weights become floats."""
     require(transB, "it is of a backward pass: its transB is 0")
     require(quant_type in (0, 1), "its quant_type is neither FP4 nor NF4")
     require(packed.constant and packed.type.count == (N * K + 1) // 2, "its weights must be constant, two to a byte")

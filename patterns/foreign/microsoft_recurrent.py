@@ -7,6 +7,8 @@ from typing import Any
 
 from onnx_rewrite import Term, decomposes, op, require
 from onnx_rewrite.dsl import attributes_as, inputs_as
+from onnx_rewrite.patterns.foreign.microsoft import plus
+from onnx_rewrite.patterns.foreign.microsoft_quantized import dynamic_quantize_matmul
 from onnx_rewrite.patterns.helpers.cells import CellFormulas, activations_of
 from onnx_rewrite.patterns.helpers.loops import backwards, repeat, stack, zeros
 
@@ -47,17 +49,13 @@ _IS_REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, 
 @inputs_as(_Inputs)
 @attributes_as(_Attributes)
 def dynamic_quantize_lstm(inputs: _Inputs, *, attributes: _Attributes) -> tuple[Term, ...]:
-    """An LSTM in a Loop, whose products take all of x, and each step's h, as DynamicQuantizeLinear rounds them"""
+    """An LSTM in a Loop, with DynamicQuantizeMatMul of all of x, and of each step's h"""
     require(inputs.lengths is None, "it has sequence_lens, and the scale of its state would depend on ended sequences")
     require(inputs.r_zero is not None, "it lacks its scales or zero points")
     require(attributes.direction in _IS_REVERSED, f"its direction is none of {', '.join(_IS_REVERSED)}")
     ways = [_one_way(inputs, attributes, index) for index in range(len(_IS_REVERSED[attributes.direction]))]
     h, c, y = zip(*ways)
     return stack(y, 1), stack(h), stack(c)
-
-
-def _rounded(x: Term) -> Term:
-    return op.DequantizeLinear(*op.DynamicQuantizeLinear(x))
 
 
 def _one_way(inputs: _Inputs, attributes: _Attributes, index: int) -> tuple[Term, Term, Term]:
@@ -69,20 +67,19 @@ def _one_way(inputs: _Inputs, attributes: _Attributes, index: int) -> tuple[Term
     def in_order_of_travel(x: Term) -> Term:
         return backwards(x) if _IS_REVERSED[attributes.direction][index] else x
 
-    w = op.DequantizeLinear(own(inputs.w), own(inputs.w_scale), own(inputs.w_zero))
-    r = op.DequantizeLinear(own(inputs.r), own(inputs.r_scale), own(inputs.r_zero))
+    def product(x: Term, *weights: Term) -> Any:
+        return dynamic_quantize_matmul(x, *map(own, weights))
+
     activations = activations_of({"op_type": "LSTM", **asdict(attributes)}, index + 1)[index]
-    cell = CellFormulas(r, attributes.hidden_size, activations, attributes.clip)
-    projected = in_order_of_travel(_rounded(inputs.x) @ w)
-    if inputs.bias is not None:
-        projected = projected + (cell.gates(own(inputs.bias), 0, 4) + cell.gates(own(inputs.bias), 4, 4))
+    cell = CellFormulas(own(inputs.r), attributes.hidden_size, activations, attributes.clip)
+    projected = in_order_of_travel(product(inputs.x, inputs.w, inputs.w_scale, inputs.w_zero))
+    bias = None if (both := own(inputs.bias)) is None else cell.gates(both, 0, 4) + cell.gates(both, 4, 4)
     empty = zeros([inputs.x.shape[1], attributes.hidden_size], inputs.x)
-    peepholes = own(inputs.peepholes)
 
     def step(t: Term, h: Term, c: Term) -> list[Term]:
-        h, c = cell.lstm(
-            op.Gather(projected, t), _rounded(h), c, input_forget=attributes.input_forget, peepholes=peepholes
-        )
+        # The sum has the kernel's order: another last bit may change a code of h, and all later steps with it.
+        z = plus(op.Gather(projected, t), product(h, inputs.r, inputs.r_scale, inputs.r_zero), bias)
+        h, c = cell.gated(z, c, input_forget=attributes.input_forget, peepholes=own(inputs.peepholes))
         return [h, c, h]
 
     h, c, y = repeat(inputs.x.shape[0], step, *(empty if x is None else own(x) for x in (inputs.h, inputs.c)))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from onnx_rewrite import Term, decomposes, op, require, widened
-from onnx_rewrite.dsl import attributes_as, cast, dims_in, require_no_nan
+from onnx_rewrite.dsl import attributes_as, cast, dims_in
 from onnx_rewrite.patterns.foreign import _vision_references as references
 from onnx_rewrite.patterns.foreign.detection import picked, upright
 from onnx_rewrite.patterns.helpers.arithmetic import require_float32
@@ -34,6 +34,10 @@ def grid_sampler(x: Term, grid: Term, *, interpolation_mode: int, padding_mode: 
     """GridSample, with its modes numbered as in PyTorch"""
     mode = _chosen(["linear", "nearest", "cubic"], interpolation_mode, "interpolation_mode")
     padding = _chosen(["zeros", "border", "reflection"], padding_mode, "padding_mode")
+    if (mode, padding, align_corners) == ("nearest", "reflection", 0):
+        # PyTorch reflects a point and then rounds it. ONNX Runtime rounds first, and so breaks ties the other way.
+        grid = grid - 4 * op.Round(grid * 0.25)
+        grid, padding = op.Where(abs(grid) > 1, 2 * op.Sign(grid) - grid, grid), "border"
     return op.GridSample(x, grid, mode=mode, padding_mode=padding, align_corners=align_corners)
 
 
@@ -50,6 +54,9 @@ def modulated_deform_conv(
 ) -> Term:  # fmt: skip
     """DeformConv"""
     require(x.rank == 4 and np.shape(stride) == np.shape(padding) == np.shape(dilation) == (2,), "it is not on images")
+    require(
+        1 in (groups, deform_groups), "its makers' kernels disagree where groups and deform_groups are both above 1"
+    )
     window = {"strides": stride, "pads": padding * 2, "dilations": dilation}
     return op.DeformConv(x, w, offset, bias, mask, group=groups, offset_group=deform_groups, **window)
 
@@ -80,8 +87,9 @@ class _Bins:
         """The standard's maximum is that of weighted neighbours, so here each sample gets a bin of its own."""
         require(self.sampling_ratio > 0 or not takes_maximum, "it takes the maximum of a varying number of samples")
         cut = self.sampling_ratio if takes_maximum else 1
+        images = cast(op.Clip(op.Gather(rois, 0, axis=1), 0, cast(op.Gather(op.Shape(x), 0) - 1, rois.dtype)), np.int64)
         y = op.RoiAlign(
-            x, upright(boxes), cast(op.Gather(rois, 0, axis=1), np.int64), output_height=self.output_height * cut,
+            x, upright(boxes), images, output_height=self.output_height * cut,
             output_width=self.output_width * cut, sampling_ratio=max(self.sampling_ratio, 0) // cut,
             spatial_scale=scale, coordinate_transformation_mode="half_pixel" if self.aligned else "output_half_pixel",
         )  # fmt: skip
@@ -152,13 +160,11 @@ def deformable_attention(
 def corner_pool(x: Term, *, mode: int) -> Term:
     """The running maximum towards the top, the bottom, the left or the right"""
     axis, reverse = _chosen([(2, 1), (2, 0), (3, 1), (3, 0)], mode, "mode")
-    require_no_nan(x)
     return running(x, axis, op.Max, reverse)
 
 
 def _records(x: Term, dim: int, extreme: Any) -> tuple[Term, Term]:
     require(x.rank > 0, "it is on a scalar")
-    require_no_nan(x)
     values = running(x, dim, extreme)
     return values, running(op.Where(x == values, positions(x.shape, dim), 0), dim, op.Max)
 

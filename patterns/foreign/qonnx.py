@@ -93,7 +93,7 @@ def int_quant_in_bytes(
     steps = reshape(scale, [scale.type.count] if axes else [])
     if high - low < 255:
         x = op.Min(op.Max(x, scale * low), scale * high) if axes else op.Clip(x, steps * low, steps * high)
-    zeros, axis = np.zeros(steps.shape, np.int8 if signed else np.uint8), axes[0] if axes else None
+    zeros, axis = np.zeros(steps.shape, np.int8 if high < 128 else np.uint8), axes[0] if axes else None
     return op.DequantizeLinear(op.QuantizeLinear(x, steps, zeros, axis=axis), steps, zeros, axis=axis)
 
 

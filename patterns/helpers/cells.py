@@ -92,8 +92,10 @@ class CellFormulas:
         return [(1 - update) * self.activated(1, self.gates(x, 2) + recalled) + update * h]
 
     def lstm(self, x: Term, h: Term, c: Term, *, input_forget: int, peepholes: Term | None) -> list[Term]:
-        """The gates lie in the order input, output, forget, cell."""
-        z = x + h @ self.r
+        return self.gated(x + h @ self.r, c, input_forget=input_forget, peepholes=peepholes)
+
+    def gated(self, z: Term, c: Term, *, input_forget: int, peepholes: Term | None) -> list[Term]:
+        """An LSTM's step behind its products. The gates lie in the order input, output, forget, cell."""
         together = self.activated(0, self.gates(z, 0, 3))
 
         def gate(index: int, seen: Term) -> Term:

@@ -28,7 +28,8 @@ def grid_sampler(node: Draft) -> None:
     batch, least = node.dim(high=2), 1 + node.attribute("align_corners", 0, 1, needed=True)
     node.tensor([batch, node.dim(high=3), node.dim(least), node.dim(least)], tame=True)
     grid = [batch, node.dim(high=3), node.dim(high=3), 2]
-    node.operand(node.values.uniform(grid, -1.6, 1.7), dims=grid)
+    points = node.values.uniform(grid, -3.2, 3.3)
+    node.operand(np.round(points * 2) / 2 if node.chance(0.3) else points, dims=grid)
 
 
 @generates("mmdeploy::TRTInstanceNormalization", "mmcv::MMCVInstanceNormalization", dtypes=_FLOATS)
