@@ -9,7 +9,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from onnx import ModelProto, TensorProto, defs, helper, numpy_helper
+from onnx import AttributeProto, ModelProto, TensorProto, defs, helper, numpy_helper
 
 from onnx_rewrite.backends import BackendError, Feeds, Session
 from onnx_rewrite.ir.walk import DEFAULT_DOMAINS, copied, nodes, opset_of
@@ -29,6 +29,8 @@ _NOT_NUMPY = re.compile(r"tensor\((bfloat16|float[468]e|u?int[24]\))")
 def session(model: Stored | ModelProto) -> Session:
     """Load the model, with graph optimisations off."""
     proto = model if isinstance(model, ModelProto) else model.proto
+    if exact := _at_full_accuracy(proto):
+        return session(exact if isinstance(model, ModelProto) else model.with_proto(exact))
     versions = _versions_to_run_at(proto)
     if isinstance(model, ModelProto):
         return _start(_stamped(model, *versions) if versions else model)
@@ -36,6 +38,20 @@ def session(model: Stored | ModelProto) -> Session:
         return _start(_stamped(model.filled(), *versions))
     with model.runnable() as source:
         return _start(source)
+
+
+def _at_full_accuracy(model: ModelProto) -> ModelProto | None:
+    """A copy in which no MatMulNBits lets the kernel round its activations to 16 or 8 bits, if one does."""
+
+    def levels(model: ModelProto) -> list[AttributeProto]:
+        products = (node for node in nodes(model) if node.op_type == "MatMulNBits")
+        return [a for node in products for a in node.attribute if a.name == "accuracy_level" and a.i > 1]
+
+    if not any(entry.domain == "com.microsoft" for entry in model.opset_import) or not levels(model):
+        return None
+    for level in levels(model := copied(model)):
+        level.i = 1
+    return model
 
 
 @cache

@@ -132,7 +132,7 @@ def _without_original(
     foreign = graphs.foreign_ops(original.model.proto)
     if original.load():
         reason = f"no inputs were found that the original takes ({brief(cause)}); give some with --inputs"
-    elif foreign:
+    elif foreign and not isinstance(cause, KnownFault):
         reason = f"the original cannot run, as no backend has {listed(foreign)}"
     else:
         reason = f"the original cannot run ({brief(cause)})"

@@ -65,7 +65,7 @@ def quantized_matmul(node: Draft) -> None:
 def matmul_n_bits(node: Draft) -> None:
     inner, columns = node.attribute("K", 16, 32, 48, 21, needed=True), node.attribute("N", 1, 2, 3, needed=True)
     block, bits = node.attribute("block_size", 16, 32, needed=True), node.attribute("bits", 4, 4, 8, 2, default=4)
-    node.attribute("accuracy_level", 0, 1)  # at higher levels ONNX Runtime rounds the activations, and is no oracle
+    node.attribute("accuracy_level", 0, 1, 4)
     node.attribute("weight_prepacked", 0)
     blocks = -(-inner // block)
     node.tensor([*node.shape(1, 2, empty=False), inner], tame=True)
