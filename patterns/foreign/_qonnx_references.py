@@ -49,5 +49,5 @@ def float_quant(x: Array, scale: Array, *layout: Array, rounding_mode: str) -> A
 
 def multi_threshold(x: Array, thresholds: Array, *, out_scale: float, out_bias: float, data_layout: str) -> Any:
     channel = data_layout.index("C") if data_layout else 2 if x.ndim == 3 else 1
-    counts = sum(np.moveaxis(x, channel, -1) >= column for column in thresholds.T)
+    counts: Any = sum(np.moveaxis(x, channel, -1) >= column for column in thresholds.T)
     return np.moveaxis(counts, -1, channel).astype(x.dtype) * out_scale + out_bias

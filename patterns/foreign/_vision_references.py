@@ -189,7 +189,10 @@ def efficient_nms(boxes: Array, scores: Array, anchors: Any = None, **given: Any
         boxes = _turned(boxes) + _turned(anchors)[:, :, None]
     boxes = np.broadcast_to(boxes, (batch, count, classes, 4)).reshape(batch, -1, 4)
     labels = np.tile(np.arange(classes), count)
-    shown = (lambda score: np.exp(-np.logaddexp(0, -score))) if given["score_activation"] else (lambda score: score)
+
+    def shown(score: Any) -> Any:
+        return np.exp(-np.logaddexp(0, -score)) if given["score_activation"] else score
+
     passes = (shown(scores) >= least) & (labels != given["background_class"])
     counts, images = [], []
     for corners, own, takes_part in zip(boxes, np.where(passes, scores, DROPPED_SCORE), passes | (least < DENSE_BELOW)):

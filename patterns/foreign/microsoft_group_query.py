@@ -108,7 +108,8 @@ def group_query_attention(inputs: _Inputs, *, attributes: _Attributes) -> tuple[
     capacity = inputs.past_key.shape[2]
     oldest, places = _evicted(cached, capacity, window), arange(capacity + steps)
     bias = None if inputs.bias is None else _columns(inputs.bias, op.Min(oldest + places, total - 1))
-    y = _attend(q, *cache(cached - oldest, places), bias, inputs.sink, cached - oldest, ends - oldest, attributes)
+    keys, values = cache(cached - oldest, places)
+    y = _attend(q, keys, values, bias, inputs.sink, cached - oldest, ends - oldest, attributes)
     return y, *cache(cached - oldest, _evicted(ends, capacity, window) - oldest + arange(capacity))
 
 

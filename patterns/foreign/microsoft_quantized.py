@@ -105,9 +105,9 @@ def matmul_bnb4(
     require(quant_type in (0, 1), "its quant_type is neither FP4 nor NF4")
     require(packed.constant and packed.type.count == (N * K + 1) // 2, "its weights must be constant, two to a byte")
     require(block_size > 0 and largest.type.count == -(-N * K // block_size), "it has not one scale for each block")
-    codes = _unpacked(packed.value, 4, packed.type.count)[:, ::-1].ravel()  # here the high bits come first
-    codes = np.pad(codes, (0, -len(codes) % block_size)).reshape(-1, block_size)
-    weights = op.Gather(constant(_NF4 if quant_type else _FP4, a.dtype), op.Cast(codes, to=np.int32)) * column(largest)
+    codes = _unpacked(packed.value, 4, packed.value.size)[:, ::-1].ravel()  # here the high bits come first
+    blocks = np.pad(codes, (0, -len(codes) % block_size)).reshape(-1, block_size)
+    weights = op.Gather(constant(_NF4 if quant_type else _FP4, a.dtype), op.Cast(blocks, to=np.int32)) * column(largest)
     rows = reshape(part(op.Reshape(weights, [-1]), 0, 0, N * K) if N * K % block_size else weights, [N, K])
     return a @ op.Transpose(rows, perm=[1, 0])
 
