@@ -92,10 +92,8 @@ def group_query_attention(inputs: _Inputs, *, attributes: _Attributes) -> tuple[
     if attributes.do_rotary:
         q, k = _rotated([q, k], inputs, cached + arange(steps), total == steps, attributes.rotary_interleaved)
 
-    def cache(rows_before: Term, places: Term) -> list[Term]:
-        return [
-            _written(past, new, rows_before, places) for past, new in ((inputs.past_key, k), (inputs.past_value, v))
-        ]
+    def cache(held: Term, places: Term) -> list[Term]:
+        return [_written(inputs.past_key, k, held, places), _written(inputs.past_value, v, held, places)]
 
     if not attributes.sliding_window_cache:
         places = arange(total if inputs.past_key is None else op.Max(total, inputs.past_key.shape[2]))
@@ -115,13 +113,8 @@ def group_query_attention(inputs: _Inputs, *, attributes: _Attributes) -> tuple[
 
 def _heads(inputs: _Inputs, attributes: _Attributes) -> tuple[Term, Term, Term]:
     """The queries, keys and values, split into heads and normalised."""
-    query, key, value, heads, groups = (
-        inputs.query,
-        inputs.key,
-        inputs.value,
-        attributes.num_heads,
-        attributes.kv_num_heads,
-    )
+    query, key, value = inputs.query, inputs.key, inputs.value
+    heads, groups = attributes.num_heads, attributes.kv_num_heads
     if key is None:
         width = query.shape[2] // (heads + 2 * groups)
         query, key, value = cut(query, [heads * width, groups * width, groups * width])
