@@ -19,6 +19,7 @@ from onnx_rewrite.passes.bisect.devices import seconds_for
 from onnx_rewrite.passes.bisect.faults import LocatedFault
 from onnx_rewrite.passes.lower.dry_run import DryRun
 from onnx_rewrite.passes.lower.guesses import Guess, first_guess, no_limits, with_arithmetic_of
+from onnx_rewrite.passes.lower.hints import dynamic_inputs
 from onnx_rewrite.passes.lower.lowering import Lowered, Lowering
 from onnx_rewrite.passes.lower.report import ToolchainReport
 from onnx_rewrite.passes.lower.toolchain import BudgetSpent, FailedRun, Toolchain
@@ -39,6 +40,7 @@ _MOST_UNTESTED = 5
 _MOST_INCURABLE = 4
 #: The opsets to try where not even a Relu runs, each with the IR version of its time.
 _OLDER_VERSIONS = {23: 11, 21: 10, 19: 9, 17: 8, 13: 7, 11: 6, 9: 4}
+_FIX_SHAPES = "fixed input shapes may help: --input-shape"
 
 
 def lower_on_backend(
@@ -110,6 +112,8 @@ class _Loop:
             planned = self._with(profile).planned(on_copy=True)
         if planned is None or not planned.plan.blockers:
             return self._from(profile, self._lowered(profile, explains=True, planned=planned))
+        if profile.target.static_shapes and dynamic_inputs(planned.plan.context.reader.input_types):
+            self._remarks.append(_FIX_SHAPES)  # now, as the budget may end before a search finds that out
         lifted, scalars = profile, refused_scalars(planned.original.proto, profile.target)
         if self._toolchain.gives_outputs:
             lifted = lifted.freeing(stuck.blocker.op for stuck in planned.plan.stuck if not stuck.may_stay)
@@ -232,7 +236,7 @@ class _Loop:
         for cure in cures:
             if cure.pins_shapes:  # that changes what the model takes, which is the user's choice
                 if not self._lowering.request.input_shapes:
-                    self._remarks.append("fixed input shapes may help: --input-shape")
+                    self._remarks.append(_FIX_SHAPES)
                 continue
             is_about_ends = not cure.limits.keys().isdisjoint(["dtypes", "scalar_inputs"])
             lowered = self._lowered(guess.cured(cure), explains=is_about_ends)

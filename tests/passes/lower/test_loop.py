@@ -257,6 +257,8 @@ def test_shapes_are_pinned_only_when_asked():
     model = parse("(float[n, 16] x) => (float[n, 16] y) { y = Relu(x) }")
     with pytest.raises(LoweringError, match="--input-shape"):
         lower(model, inputs=X, backend=static)
+    with pytest.raises(LoweringError, match=r"(?s)budget of 1 run.*--input-shape"):
+        lower(model, Target(static_shapes=True), inputs=X, backend=static, max_runs=1)
     assert ops(cured(model, static, input_shapes={"x": [4, 16]}).model) == ["Relu"]
 
 
