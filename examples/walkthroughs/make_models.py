@@ -1,4 +1,4 @@
-"""Writes the small models of docs/walkthroughs.md into the current folder. Their weights are seeded."""
+"""Writes the small models of the manual into the current folder. Their weights are seeded."""
 
 import numpy as np
 import onnx
@@ -101,3 +101,15 @@ save(
     flat=np.array([1, 5, 36]),
     parts=np.array([4, 1]),
 )
+
+# Three blocks in the manner of Inception, for docs/debugging.md. Only the second pool counts its padding.
+random, blocks, kernels = np.random.default_rng(0), "", {}
+for i in range(3):
+    kernels |= {f"w{i}": normal(4, 8, 3, 3, scale=0.2), f"v{i}": normal(4, 8, 1, 1, scale=0.4)}
+    blocks += f"""
+        wide{i} = Conv<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(x{i}, w{i})
+        pool{i} = AveragePool<kernel_shape = [3, 3], pads = [1, 1, 1, 1], count_include_pad = {int(i == 1)}>(x{i})
+        thin{i} = Conv<kernel_shape = [1, 1]>(pool{i}, v{i})
+        both{i} = Concat<axis = 1>(wide{i}, thin{i})
+        x{i + 1} = Relu(both{i})"""
+save("net", '"": 13', f"(float[1, 8, 12, 12] x0) => (float[1, 8, 12, 12] x3) {{ {blocks} }}", **kernels)

@@ -1,5 +1,6 @@
 import json
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -168,11 +169,14 @@ def test_the_manual_s_case_with_a_stand_in_for_opencv(folder, capsys):
     def words(text):
         return re.sub(r"\d[\d.,e+-]*", "N", text.replace("opencv 4.14.0", "cv.py:run")).split()
 
-    page = (Path(__file__).parents[3] / "docs" / "debugging.md").read_text()
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    top = Path(__file__).parents[3]
+    page = (top / "docs/debugging.md").read_text()
+    runpy.run_path(str(top / "examples/walkthroughs/make_models.py"))
     Path("cv.py").write_text(OPENCV_4)
-    Path("avoid.toml").write_text(re.search(r"  \[\[refuse.*?\n\n(?=  onnx-rewrite)", page, re.DOTALL)[0])
-    steps = re.findall(r"```console\n\$ onnx-rewrite (.*?)\n(.*?)```", page, re.DOTALL)
-    for (command, printed), status in zip(steps, [1, 1, 0, 0], strict=True):
-        assert main(command.replace("opencv", "cv.py:run").split()) == status
-        assert words(capsys.readouterr().out) == words(printed)
+    command, printed = re.search(r"```console\n\$ onnx-rewrite (.*?)\n(.*?)```", page, re.DOTALL).groups()
+    assert main(command.replace("opencv", "cv.py:run").split()) == 1
+    assert words(capsys.readouterr().out) == words(printed)
+    lines, advice = printed.partition("agrees):")[2].split("onnx-rewrite")
+    Path("avoid.toml").write_text(lines)
+    assert main(advice.split()) == 0
+    assert main(["verify", "net.onnx", "lowered.onnx", "--backend", "cv.py:run"]) == 0

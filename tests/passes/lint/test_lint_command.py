@@ -9,7 +9,6 @@ import sys
 from pathlib import Path
 
 import jsonschema
-import numpy as np
 import onnx
 import pytest
 
@@ -317,15 +316,9 @@ def test_every_code_has_a_page_and_the_docs_list_is_current(cli):
 
 def test_the_examples_in_the_docs(cli, capsys):
     blocks = dict(re.findall(r"```(toml|python|console)\n(.*?)```", DOCS.read_text(encoding="utf-8"), re.DOTALL))
-    crops = " ".join(f"crop{i} = Slice({source}, a, b, c)" for i, source in enumerate(["template", "crop0", "crop1"]))
-    text = (
-        f"(float[1, 4, h, w] template) => (float[1, 4, ?, ?] y) {{ {crops} head = Conv(crop2, k) y = Softplus(head) }}"
-    )
-    bounds = {"a": np.array([1, 1]), "b": np.array([-1, -1]), "c": np.array([2, 3])}
-    onnx.save(parse(text, k=random(4, 4, 5, 5), **bounds), "tracker.onnx")
-    for session in blocks["console"].split("$ onnx-rewrite ")[1:]:
-        line, _, shown = session.partition("\n")
-        assert cli(line)[1].strip() == shown.strip()
+    save("model.onnx", "(float[4] x) => (float[4] y) { y = Softsign(x) }")
+    line, _, shown = blocks["console"].removeprefix("$ onnx-rewrite ").partition("\n")
+    assert cli(line)[1].strip() == shown.strip()
     Path("pyproject.toml").write_text(blocks["toml"])
     save("models/edge/m.onnx")
     assert codes(cli, "models")[0] == ("models/edge/m.onnx", "T001")

@@ -16,7 +16,6 @@ from onnx_rewrite.targets import Target, load_target
 from onnx_rewrite.terms.library import Library
 from tests.passes.probe import planted
 
-DOCS = (Path(__file__).parents[3] / "docs" / "runtimes.md").read_text()
 OPS = ["Add", "AveragePool", "Conv", "Erf", "Gemm", "If", "Mul", "Neg", "Pad", "Softmax", "Transpose"]
 
 
@@ -84,10 +83,10 @@ def test_a_model_reaches_the_backend_by_way_of_its_profile(picky):
 
 def test_the_command_on_the_manuals_backend(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    Path("toolchain.py").write_text(re.search(r"```python\n(# toolchain.py.*?)```", DOCS, re.DOTALL)[1])
-    assert main(["probe", "--backend", "toolchain.py:run", "-o", "my-npu.toml", "--ops", "Erf,tanh"]) == 0
+    backend = f"{Path(__file__).parents[3]}/examples/walkthroughs/npu.py:run"
+    assert main(["probe", "--backend", backend, "-o", "my-npu.toml", "--ops", "GlobalAveragePool,tanh"]) == 0
     target, said = load_target("my-npu.toml"), capsys.readouterr()
-    assert (target.name, target.allow, target.deny) == ("my-npu", {"Tanh"}, {"Erf"})
+    assert (target.name, target.allow, target.deny) == ("my-npu", {"Tanh"}, {"GlobalAveragePool"})
     assert "probing" in said.err and "1 op accepted" in said.out
 
 
