@@ -15,6 +15,7 @@ from onnx_rewrite.ir.schemas import Formal, Schema, paired, schema_of
 from onnx_rewrite.ir.types import BOOL, INT64, DType, Type, code_of
 from onnx_rewrite.rulecheck.proofs.formula import Unprovable
 from onnx_rewrite.rulecheck.proofs.instances import CONSTANTS, Instance, filled, on_widest_range
+from onnx_rewrite.rulecheck.proofs.translation import has_meaning
 from onnx_rewrite.terms.builder import REST
 from onnx_rewrite.terms.matching import Matcher
 from onnx_rewrite.terms.pattern import Pattern, Variable, variables_of
@@ -112,6 +113,7 @@ def _unapplied(pattern: Pattern, given: dict[str, Any]) -> Instance:
 def matched(rule: Rewrite, dtype: DType) -> Iterator[Instance]:
     """On its own pattern; or else on its examples, where the pattern needs more than the small cases give."""
     examples = [pattern for pattern in map(Pattern, rule.examples) if len(pattern.variables) == len(pattern.roots) == 1]
+    examples = [pattern for pattern in examples if all(map(has_meaning, pattern.ops))]
     is_applied = False
     try:
         if math.prod(len(call.inputs) for call in rule.pattern.choices) > _MOST_CHOICES:
