@@ -26,7 +26,9 @@ def verify_cut(original: Stored, parts: Mapping[str, Stored], inputs: Inputs | N
     joined = original.with_proto(
         functools.reduce(functools.partial(_joined, original.proto), (p.proto for p in parts.values()))
     )
-    verification = verify(original, joined, inputs=inputs, input_ranges=request.input_ranges, progress=request.progress)
+    verification = verify(
+        original, joined, inputs=inputs, input_ranges=request.input_ranges, sites=(), progress=request.progress
+    )
     if _require_agreement(verification, " then ".join(parts)).samples:
         request.progress("running the parts one after the other")
         _run_apart(original, list(parts.values()), inputs, request.input_ranges)

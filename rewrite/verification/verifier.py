@@ -41,7 +41,7 @@ def verify(
     *,
     inputs: Inputs | None = None,
     input_ranges: Mapping[str, Sequence[float]] | None = None,
-    sites: Sequence[Site] = (),
+    sites: Sequence[Site] | None = None,
     compute_dtype: DType | None = None,
     is_converted: bool = False,
     references: Mapping[str, Reference] | None = None,
@@ -54,6 +54,7 @@ def verify(
     """Compare two models, and each of the `sites` by itself. A difference is reported, not raised.
 
     Args:
+        sites: all the places where the models differ, if those are known.
         input_ranges: made-up inputs stay within these, and reach their ends.
         compute_dtype: the float type that the target computes in, which is then simulated.
         is_converted: `after` has tensors of that type where `before` has wider ones.
@@ -63,6 +64,7 @@ def verify(
         precision: the float type that `after` is computed in, for the tolerance alone.
         measures: gather the figures of each output.
     """
+    has_sites, sites = sites is not None, sites or ()
     if differences := tuple(interface_differences(before.proto, after.proto)):
         return Verification("differs", sites_unchecked=len(sites), differences=differences)
     facts = {name: Facts(low, high, nan=False) for name, (low, high) in (input_ranges or {}).items()}
@@ -92,7 +94,7 @@ def verify(
             if not sites and not backend and not comparison.differences and is_noisy:
                 progress("comparing layer by layer")
                 comparison.differences += differences_between_quantizers(kept, after, tolerance)
-            verification = _summary(whole, original, result, has_sites=bool(sites))
+            verification = _summary(whole, original, result, has_sites)
         return _with_sites(verification, check_sites(sites, before, Taps(kept), conditions, progress))
 
 
