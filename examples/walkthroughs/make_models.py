@@ -103,7 +103,7 @@ save(
 )
 
 # Three blocks in the manner of Inception, for docs/debugging.md. Only the second pool counts its padding.
-random, blocks, kernels = np.random.default_rng(0), "", {}
+random, blocks, kernels = np.random.default_rng(0), "", dict[str, np.ndarray]()
 for i in range(3):
     kernels |= {f"w{i}": normal(4, 8, 3, 3, scale=0.2), f"v{i}": normal(4, 8, 1, 1, scale=0.4)}
     blocks += f"""

@@ -19,4 +19,4 @@ def run(model: onnx.ModelProto, feeds: dict[str, np.ndarray]) -> list[np.ndarray
             compiled.graph.node.append(make_node("Min", [node.input[0], end], [clipped]))
             node = make_node("Exp", [clipped], node.output)
         compiled.graph.node.append(node)
-    return onnxruntime.InferenceSession(compiled.SerializeToString()).run(None, feeds)
+    return list(onnxruntime.InferenceSession(compiled.SerializeToString()).run(None, feeds))
