@@ -79,12 +79,12 @@ class BackwardPass:
         behind = {name for root in roots for name in root.outputs if name}
         self._between = earlier, later = [], []
         for node in itertools.filterfalse(set(roots).__contains__, self._nodes[self._first :]):
-            if behind.isdisjoint(node.reads()):
+            if behind.isdisjoint(map(self._source, node.reads())):
                 earlier.append(node)
             else:
                 later.append(node)
                 behind.update(filter(None, node.outputs))
-        is_circular = any(term is not None and term.name in behind for term in route.needs)
+        is_circular = any(term is not None and self._source(term.name or "") in behind for term in route.needs)
         require(not is_circular, "one of its roots is computed from another")
         self._place.constants.start_over()
 
@@ -103,6 +103,12 @@ class BackwardPass:
                 self._uses[name] -= 1
                 if not self._uses[name] and name in self._producers and not self._is_read(self._producers[name]):
                     dead += [] if self._producers[name] in dead else [self._producers[name]]
+
+    def _source(self, name: str) -> str:
+        """A value that gave way to another keeps its readers until the sweep ends, though no node computes it."""
+        while (term := self._place.scope.terms.get(name)) is not None and term.name and term.name != name:
+            name = term.name
+        return name
 
     def _outputs(self, node: Node) -> list[Term]:
         scope = self._place.scope

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnx_rewrite.ir import attributes
+from onnx_rewrite.ir.schemas import schema_of
 from onnx_rewrite.support.text import printable
 from onnx_rewrite.terms.builder import ONE_OF, REST
 from onnx_rewrite.terms.neighbours import Readers, counts_at
@@ -144,6 +145,10 @@ class Matcher:
             self._miss(match, f"`{name}` would have to be both {{}} and {{}}", match.bound[name], value)
 
     def _call(self, wanted: Call, call: Call, match: _Partial) -> Iterator[_Partial]:
+        # Optional outputs change nothing, but two parts of three are no Split into two.
+        if len(wanted.outputs) != len(call.outputs) and (schema := schema_of(call.op)) and schema.outputs[-1].variadic:
+            self._miss(match, "{} has {} outputs, and the pattern's {}", call, len(call.outputs), len(wanted.outputs))
+            return
         for name in dict.fromkeys([*wanted.attributes, *call.attributes]):
             asked, given = wanted.attributes.get(name), call.attributes.get(name)
             if name == REST:

@@ -221,3 +221,30 @@ def test_why_at_a_node():
     assert "nearest miss, at MatMul node mix" in onnx_rewrite.why(attention, net(GUARDED_ATTENTION), at="weights")
     with pytest.raises(onnx_rewrite.UsageError, match=r"no node wieghts.*weights"):
         onnx_rewrite.why(attention, net(GUARDED_ATTENTION), at="wieghts")
+
+
+@pytest.mark.parametrize(("parts", "sizes", "fires"), [("p, q", [1, 3], True), ("p, q, r", [1, 2, 1], False)])
+def test_a_split_matches_only_one_with_as_many_parts(parts, sizes, fires):
+    @rewrites(lambda x, sizes: op.Concat(*op.Split(x, sizes, outputs=2), axis=0))
+    def rejoined(x, sizes):
+        return x
+
+    model = net(f"{parts} = Split(x, sizes)  y = Concat<axis = 0>(p, q)", sizes=np.array(sizes))
+    assert ("Split" not in applied(rejoined, model)) == fires
+
+
+def test_a_reader_of_a_bypassed_value_moves_behind_what_now_computes_it():
+    @rewrites(lambda x: one_of(op.Identity(op.Identity(x)), op.Identity(x)))
+    def bypass(x):
+        return x
+
+    @rewrites(lambda x: (op.Relu(x), -x))
+    def both(x):
+        return op.Max(x, 0), 0 - x
+
+    function = '<domain: "acme", opset_import: ["": 18]> Copy (a) => (b, c) { b = Identity(a)  c = Cos(b) }'
+    body = "p = Relu(x)  q, y = acme.Copy(p)  z = Neg(x)"
+    model = parse(f"(float[4] x) => (float[4] p, float[4] y, float[4] z) {{ {body} }} {function}", domains=["acme"])
+    result = onnx_rewrite.lower(model, rules=[bypass, both]).model
+    assert ops(result) == ["Max", "Sub", "Cos"]
+    assert_same(model, result, x=random(4))
