@@ -54,8 +54,8 @@ def write_valid(plan: Plan, original: Stored, verify: bool) -> tuple[Stored, lis
     source = plan.context.model.stored
     ir_version, is_checked = source.proto.ir_version, not is_spared(source, verify)
     result = plan.write()
-    define_functions(result, plan.request)
-    notes = fit_ir_version(result, plan.request.target, was_lowered=result.proto.ir_version < ir_version)
+    notes = define_functions(result, plan.request)
+    notes += fit_ir_version(result, plan.request.target, was_lowered=result.proto.ir_version < ir_version)
     repairs, fault = _repair_for_checker(result) if is_checked else ([], None)
     if fault and verify:
         if _inferred_outputs(original) is None:

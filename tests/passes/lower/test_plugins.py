@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import onnx_rewrite
-from onnx_rewrite import Target, UsageError, VerificationError, decomposes, op, rewrites
-from tests.models import assert_same, ops, parse, random
+from onnx_rewrite import LoweringError, Target, UsageError, VerificationError, decomposes, op, rewrites
+from tests.models import assert_same, ops, parse, random, run
 
 SWISH = "(float[N,4] x) => (float[N,4] y) { s = Sigmoid(x) m = Mul(x, s) y = Neg(m) }"
 WITH_PLUGIN = Target(extends="core", allow=["acme::Swish"])
@@ -79,3 +79,25 @@ def test_a_pattern_may_call_a_function_of_the_model():
     result = onnx_rewrite.lower(model, rules=[shared]).model
     assert ops(result) == ["Gate", "Gate"]
     assert_same(model, result, x=random(4))
+
+
+def test_a_local_function_takes_only_those_inputs_to_be_finite_that_are():
+    @decomposes("acme::Larger", local_function=True)
+    def larger(a, b):
+        return op.Where(a > b, a, b)
+
+    def with_mask(low):
+        text = "(float[2] x) => (float[2] y) { w = Add(x, mask) y = acme.Larger(x, w) }"
+        model = parse(text, domains=["acme"], mask=np.float32([low, 1]))
+        return onnx_rewrite.lower(model, deny="Where,Gather,GatherElements,GatherND", rules=[larger], verify=False)
+
+    assert run(with_mask(-1).model, x=np.float32([1, 2]))[0].tolist() == [1, 3]
+    with pytest.raises(LoweringError, match="it needs Where"):
+        with_mask(-np.inf)
+
+
+def test_an_approximation_in_a_local_function_is_reported():
+    meaning = decomposes("acme::Bell", local_function=True)(lambda x: op.Erf(x))
+    model = parse("(float[2] x) => (float[2] y) { y = acme.Bell(x) }", domains=["acme"])
+    [note] = onnx_rewrite.lower(model, deny="Erf", rules=[meaning], verify=False).report.notes
+    assert note.startswith("in acme::Bell, ") and "is an approximation" in note
