@@ -58,6 +58,14 @@ def known(model: ModelProto, feeds: Feeds) -> str | None:
 
 def may_err_unseen(model: ModelProto) -> bool:
     """Whether a fault may depend on values that the model computes, which `known` sees only in a lone node."""
+    return may_saturate(model) or any(map(_is_masked_attention, nodes(model)))
+
+
+def _is_masked_attention(node: NodeProto) -> bool:
+    return op_of(node) == "Attention" and any(node.input[3:4])
+
+
+def may_saturate(model: ModelProto) -> bool:
     return any(node.op_type in _FACTORS for node in nodes(model)) and _adds_in_16_bits()
 
 
@@ -71,6 +79,7 @@ class Departures:
         self._outputs = {output.name for output in model.graph.output}
         self._unconditional: str | None = None
         self._products: list[NodeProto] = []
+        self._attentions = list(filter(_is_masked_attention, nodes(model)))
         has_division = self._has_sets = False
         for node in nodes(model):
             op = op_of(node)
@@ -94,6 +103,8 @@ class Departures:
         floats = (x for x in feeds.values() if isinstance(x, np.ndarray) and x.dtype.kind == "f")
         if self._has_sets and any(np.modf(x[np.isfinite(x)])[0].any() for x in floats):
             return "in TreeEnsemble, it may cut off a feature's fraction before it looks for it in a set"
+        if any(self._has_lowest_row(node, feeds) for node in self._attentions):
+            return "in Attention, it gives 0 and not the mean for a row that is all masked with the lowest float"
         return self._unconditional or self._overflowing_division(feeds) or self._saturating_product(feeds)
 
     def _fault_of(self, node: NodeProto) -> str | None:
@@ -115,6 +126,16 @@ class Departures:
         if node.op_type == "QLinearWhere":  # where only some of its scales and zero points are constant
             return len({name in self._constants for i, name in enumerate(node.input) if i not in (0, 1, 4)}) > 1
         return node.op_type in ("QLinearSigmoid", "QLinearLeakyRelu") and len(node.input) < 5
+
+    def _has_lowest_row(self, node: NodeProto, feeds: Feeds) -> bool:
+        """Only a mask that is an input or a constant is seen. A causal row may have no key but the first."""
+        mask, tensor = feeds.get(node.input[3]), self._constants.get(node.input[3])
+        if mask is None and tensor is not None and _is_inline(tensor):
+            mask = numpy_helper.to_array(tensor)
+        if not isinstance(mask, np.ndarray) or mask.dtype not in (np.float16, np.float32) or not mask.ndim:
+            return False
+        rows = mask[..., :1] if any(a.name == "is_causal" and a.i for a in node.attribute) else mask
+        return bool((rows.max(-1, initial=-np.inf) == np.finfo(mask.dtype).min).any())
 
     def _overflowing_division(self, values: Feeds) -> str | None:
         for name, x in values.items():

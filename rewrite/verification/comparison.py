@@ -72,6 +72,8 @@ class Comparison:
         self.at_floor: set[str] = set()
         #: The largest noise that a mismatch was put down to, as a share of the output's spread.
         self.noise = 0.0
+        #: Whether the result was far from an original in which ONNX Runtime has a known fault, and right in float64.
+        self.overruled_runtime = False
         #: The dtype that was simulated, and the outputs that are confirmed in it.
         self.simulated_dtype: DType | None = None
         self.simulated: set[str] = set()
@@ -224,12 +226,14 @@ class Comparison:
         has_vendor_op = any("::" in op_of(n) for n in nodes(self._before.model.proto))
         if is_slight and has_vendor_op and dtype is not None and dtype.itemsize == 2:
             return True
-        may_saturate = any(departures.may_err_unseen(side.model.proto) for side in (self._before, self._after))
-        if not (is_slight or may_saturate or sample.origin == "hard"):
+        may_saturate = any(departures.may_saturate(side.model.proto) for side in (self._before, self._after))
+        may_err = departures.may_err_unseen(self._before.model.proto)
+        if not (is_slight or may_saturate or may_err or sample.origin == "hard"):
             return False
         try:
             ideal = replace(sample, outputs=self._original.ideal(sample.feeds))
             if not self._compare(got, ideal, tolerance)[1]:
+                self.overruled_runtime |= may_err and not is_slight
                 return True
             is_the_runtimes = (is_slight or may_saturate) and not self._conditions.on_backend
             return is_the_runtimes and not self._compare(self._result.ideal(sample.feeds), ideal, tolerance)[1]

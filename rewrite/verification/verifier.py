@@ -181,6 +181,11 @@ def _with_sites(verification: Verification, found: SiteResults) -> Verification:
 
 
 def _evidence_notes(whole: Comparison) -> Iterator[str]:
+    if whole.overruled_runtime:
+        yield (
+            "the result gives the original's values in float64, but not those on ONNX Runtime, which has known faults "
+            "in masked Attention and in 8-bit products"
+        )
     if whole.differences:
         return
     if not whole.samples:

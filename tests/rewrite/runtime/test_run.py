@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 from onnx import numpy_helper, parser
 
-from onnx_rewrite import verify
+from onnx_rewrite import lower, verify
 from onnx_rewrite.backends import BackendError, departures, onnxruntime, reference
 from onnx_rewrite.ir.facts import Facts
 from onnx_rewrite.runtime.inputs import Sampler
 from onnx_rewrite.runtime.run import REFERENCE, KnownFault, Runners
 from onnx_rewrite.storage import load
+from tests.models import parse, run
 
 
 def model(signature, body, **weights):
@@ -102,3 +103,21 @@ def test_a_cast_to_an_unsigned_dtype_does_not_hide_negative_inputs():
     assert (
         verify(model(signature, f"y = Abs(x) {cast}"), model(signature, f"y = Identity(x) {cast}")).status == "differs"
     )
+
+
+@pytest.mark.parametrize("mask", ["m = Where(seen, zero, low)", "m = Where(fixed, zero, low)"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_a_row_masked_with_the_lowest_float_is_no_reason_to_refuse_a_lowered_attention(mask, dtype):
+    seen, q = np.array([[False, False], [True, False]]), np.array([[[[1, 2], [3, 4]]]], dtype) / 4
+    kind, low = "float" if dtype is np.float32 else "float16", np.finfo(dtype).min
+    text = f"({kind}[1,1,2,2] q, bool[2,2] seen) => ({kind}[1,1,2,2] y) {{ {mask} y = Attention(q, q, q, m) }}"
+    original = parse(text, 23, 10, zero=dtype(0), low=low, fixed=seen)
+    result = lower(original, deny="Attention", inputs={"q": q, "seen": seen})
+    assert result.report.verification.status == "verified" and "known faults" in str(result.report)
+    np.testing.assert_allclose(run(result.model, q=q, seen=seen)[0][0, 0, 0], [0.5, 0.75], atol=0.04)
+
+
+@pytest.mark.parametrize(("causal", "row", "is_known"), [(0, [1, 1], True), (0, [1, 0], False), (1, [1, 0], True)])
+def test_the_lowest_float_is_a_fault_only_where_it_may_hide_a_whole_row(causal, row, is_known):
+    attention = parse(f"(q, m) => (y) {{ y = Attention<is_causal = {causal}>(q, q, q, m) }}", 23, 10)
+    assert bool(departures.known(attention, {"m": np.float32([row]) * np.finfo(np.float32).min})) == is_known
