@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from onnx_rewrite import Term, decomposes, op, require, widened
-from onnx_rewrite.dsl import attributes_as, cast, dims_in
+from onnx_rewrite.dsl import attributes_as, cast, dims_in, require_no_nan
 from onnx_rewrite.patterns.foreign import _vision_references as references
 from onnx_rewrite.patterns.foreign.detection import picked, upright
 from onnx_rewrite.patterns.helpers.arithmetic import require_float32
@@ -163,22 +163,24 @@ def corner_pool(x: Term, *, mode: int) -> Term:
     return running(x, axis, op.Max, reverse)
 
 
-def _records(x: Term, dim: int, extreme: Any) -> tuple[Term, Term]:
+def _records(x: Term, dim: int, extreme: Any, outputs: tuple[bool, ...]) -> tuple[Term, Term]:
     require(x.rank > 0, "it is on a scalar")
+    if any(outputs[1:]):  # NaN equals nothing, so the place would be that of an earlier value
+        require_no_nan(x)
     values = running(x, dim, extreme)
     return values, running(op.Where(x == values, positions(x.shape, dim), 0), dim, op.Max)
 
 
 @decomposes("mmcv::cummax", reference=lambda x, *, dim: references.records(x, dim, np.maximum))
-def cum_max(x: Term, *, dim: int) -> tuple[Term, Term]:
+def cum_max(x: Term, *, dim: int, outputs: tuple[bool, ...]) -> tuple[Term, Term]:
     """The running maximum, and where it was last met"""
-    return _records(x, dim, op.Max)
+    return _records(x, dim, op.Max, outputs)
 
 
 @decomposes("mmcv::cummin", reference=lambda x, *, dim: references.records(x, dim, np.minimum))
-def cum_min(x: Term, *, dim: int) -> tuple[Term, Term]:
+def cum_min(x: Term, *, dim: int, outputs: tuple[bool, ...]) -> tuple[Term, Term]:
     """The running minimum, and where it was last met"""
-    return _records(x, dim, op.Min)
+    return _records(x, dim, op.Min, outputs)
 
 
 @decomposes("mmdeploy::GatherTopk", reference=references.gather_topk)

@@ -63,3 +63,16 @@ def test_a_generation_loop_is_kept_where_it_may_be_and_else_refused_with_the_rea
     assert onnx_rewrite.lower(model, verify=False).model == model
     with pytest.raises(onnx_rewrite.LoweringError, match="decoding loop"):
         lowered_ops(model)
+
+
+def test_the_guard_of_a_foreign_ops_rule_knows_that_inputs_are_finite():
+    def running_maximum(first):
+        model = parsed(
+            f"g (float[5] x) => (float[5] y, int64[5] at) {{ t = {first}(x) y, at = mmcv.cummax<dim=0>(t) }}"
+        )
+        model.opset_import.add(domain="mmcv", version=1)
+        return onnx_rewrite.lower(model, "core", verify=False)
+
+    assert "cum_max holds given that float inputs are finite" in running_maximum("Relu").report.notes
+    with pytest.raises(onnx_rewrite.LoweringError, match="t may be NaN"):
+        running_maximum("Log")
