@@ -82,9 +82,9 @@ class _Analysis:
                         term.call.outputs = (term,)
         calls = calls_behind(typed.main.terms.values())
         # A formula's guards may have asked for facts already, and the answers knew nothing of the premises.
-        for term in (*self._inputs, *(term for call in calls for term in (*call.inputs, *call.outputs))):
-            if term is not None and term.facts_read and not term.constant:
-                term.known = None
+        for asked in (*self._inputs, *(term for call in calls for term in (*call.inputs, *call.outputs))):
+            if asked is not None and asked.facts_read and not asked.constant:
+                asked.known = None
         self._demands = demands(calls)
         recorded = {entry.key: entry.value for entry in model.stored.proto.metadata_props}.get(guards.TESTED_INPUTS, "")
         self._tested = guards.tested(calls) | {term for term in self._inputs if term.name in recorded.splitlines()}
