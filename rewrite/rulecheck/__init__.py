@@ -2,7 +2,7 @@
 
 An `ExampleSource` turns a tape of bytes into an example, and a `RuleTrial` is the rule's outcome on one example. Tapes
 come from a seeded generator (`search`) or from Hypothesis (`deep`), until enough examples have been judged or one is a
-counterexample, which is then shrunk.
+counterexample, which is then shrunk. `matches` adds the examples that a user's model holds.
 """
 
 from onnx_rewrite.rulecheck.checker import check
