@@ -245,9 +245,9 @@ class _PatternDraft(Drawing):
         for name, asked in call.attributes.items():
             if isinstance(asked, Variable) and name != REST:
                 drawn, number = drafted.get(name), self._tape.pick(*self.numbers)
-                asked = settings.setdefault(
-                    asked.variable, number if isinstance(drawn, float) and self._tape.chance(0.3) else drawn
-                )
+                # Only the generator knows whether the attribute may be negative, as a slope may and an epsilon may not.
+                is_swapped = isinstance(drawn, float) and self._tape.chance(0.3) and (number >= 0 or drawn < 0)
+                asked = settings.setdefault(asked.variable, number if is_swapped else drawn)
             chosen[name] = asked
         return {name: value for name, value in chosen.items() if value is not None and name != REST}
 

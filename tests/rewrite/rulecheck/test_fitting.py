@@ -125,3 +125,12 @@ def test_a_domain_gets_the_variables_of_the_match(least, expected):
     domain = Domain("none is small", lambda xs: all((x >= least).all() for x in xs))
     rule = rewrites(lambda *xs, axis: op.Abs(op.Concat(*xs, axis=axis)), domain=domain)
     assert check(rule(lambda *xs, axis: op.Concat(*xs, axis=axis)), prove=False).status == expected
+
+
+def test_a_number_in_the_rule_does_not_make_an_attribute_negative():
+    @rewrites(lambda x, scale, epsilon: op.LayerNormalization(x, scale, epsilon=epsilon))
+    def last_axis(x, scale, epsilon):
+        assert epsilon >= 0
+        return op.LayerNormalization(x, scale, epsilon=epsilon, axis=-1) * 1
+
+    assert check(last_axis, prove=False).status == "passed"
