@@ -88,7 +88,7 @@ class Simulation:
 
     def overflow(self, feeds: Feeds, dtype: DType | None) -> Node | None:
         """The first node that reads or gives a value beyond `dtype` or the tensor's own dtype, other than a mask."""
-        found: list[Node] = []
+        found: list[tuple[bool, Node]] = []
 
         def step(node: Node, values: Mapping[str, Any]) -> list[Any]:
             inputs = {name: x if node.op in _UNROUNDED else _rounded(x, dtype, True) for name, x in values.items()}
@@ -98,12 +98,13 @@ class Simulation:
             by_kernel = given and not read and node.op not in _WITH_POLES
             by_rounding = _infinities([*inputs.values(), *results]) > read + given
             if by_kernel or by_rounding or _is_undefined(node, inputs, outputs):
-                found.append(node)
+                found.append((_adds_a_mask(node, inputs, dtype), node))
             return results
 
         with suppress(BackendError):
             self._schedule.run(feeds, step)
-        return next(iter(found), None)
+        # A hidden score that becomes minus infinity is harmless as a rule, so any other node is the likelier cause.
+        return min(found, key=lambda each: each[0])[1] if found else None
 
     def _step(self, node: Node, values: Mapping[str, Any]) -> list[Any]:
         if node.op not in self._references or self._stepper.alone(node, values)[0].load():
@@ -136,6 +137,11 @@ def _rounded(value: Any, dtype: DType | None, clamps_masks: bool) -> Any:
 
 def _infinities(values: list[Any]) -> int:
     return sum(int(np.isinf(tensor).sum()) for tensor in tensors(values) if is_rounded(tensor.dtype))
+
+
+def _adds_a_mask(node: Node, inputs: Mapping[str, Any], dtype: DType | None) -> bool:
+    floats = (x for x in tensors(list(inputs.values())) if is_rounded(x.dtype))
+    return node.op == "Add" and dtype is not None and any(x.min(initial=0) == limits_of(dtype)[0] for x in floats)
 
 
 def _is_undefined(node: Node, inputs: Mapping[str, Any], outputs: list[Any]) -> bool:

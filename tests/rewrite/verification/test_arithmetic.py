@@ -87,3 +87,10 @@ def test_a_body_is_rounded_as_its_inlined_nodes_are(body):
     for each in (nested, flat):
         [y] = Simulation(load(each), Simulator()).rounded(feeds, HALF)
         assert y.tolist() == [[0, 0, 1, 3, 3, 5]]
+
+
+def test_an_overflow_is_not_blamed_on_a_mask_before_it():
+    body = "s = Add(x, mask) p = Softmax(s) h = Mul(p, k) y = Mul(h, k)"
+    model = parse(f"(float[2] x) => (float[2] y) {{ {body} }}", mask=np.float32([0, -3e38]), k=np.float32(1000))
+    with np.errstate(over="ignore"):
+        assert Simulation(load(model), Simulator()).overflow({"x": np.float32([1, -99])}, HALF).label == "y"
