@@ -3,6 +3,7 @@ import pytest
 
 from onnx_rewrite.runtime.simulation import Simulation, Simulator
 from onnx_rewrite.storage import load
+from tests.models import parse
 from tests.rewrite.verification.small_models import compare, model, site
 
 f32, HALF = np.float32, np.dtype(np.float16)
