@@ -89,7 +89,7 @@ def bound_by_relu(a: Term, b: Term) -> Term:
     for_floats(a)
     x, bound = _bound(a, b)
     # A tiny bound guards a division or a logarithm. It survives, since it is added last.
-    require(abs(bound) <= (1 if in_16_bits(x) else 128), "it would round too much")
+    require(abs(bound) <= (4e-6 if in_16_bits(x) else 128), "it would round too much")
     return op.Relu(x - bound) + bound
 
 
@@ -103,6 +103,15 @@ def _small(x: Term) -> float:
 def max_by_relu(a: Term, b: Term) -> Term:
     """relu(a - b) + b, where b is too small to round it away"""
     for_floats(a)
+    require(not in_16_bits(a), "16 bits would round it more")
+    require_within(b, -_small(b), _small(b))
+    return op.Relu(a - b) + b
+
+
+@decomposes("Max", error=2e-3)
+def max_by_relu_in_float16(a: Term, b: Term) -> Term:
+    """The same where the difference and the sum are both rounded to float16"""
+    require(computed_in(a.dtype) == np.float16, "it is for float16")
     require_within(b, -_small(b), _small(b))
     return op.Relu(a - b) + b
 

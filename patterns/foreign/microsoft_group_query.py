@@ -29,7 +29,7 @@ from onnx_rewrite.patterns.helpers.shapes import along, arange, is_static, part,
 
 
 @dataclass(frozen=True, eq=False)
-class _Inputs:
+class _GroupQueryInputs:
     #: Without a key and a value, the query holds all three.
     query: Term
     key: Term | None = None
@@ -53,7 +53,7 @@ class _Inputs:
 
 
 @dataclass(frozen=True)
-class _Attributes:
+class _GroupQueryAttributes:
     num_heads: int
     kv_num_heads: int
     scale: float = 0.0
@@ -76,9 +76,9 @@ class _Attributes:
 
 @decomposes("com.microsoft::GroupQueryAttention")
 @widened.for_accuracy
-@inputs_as(_Inputs)
-@attributes_as(_Attributes)
-def group_query_attention(inputs: _Inputs, *, attributes: _Attributes) -> tuple[Term, ...]:
+@inputs_as(_GroupQueryInputs)
+@attributes_as(_GroupQueryAttributes)
+def group_query_attention(inputs: _GroupQueryInputs, *, attributes: _GroupQueryAttributes) -> tuple[Term, ...]:
     """Causal attention over a cache, into which the new keys and values are written so that they end at `last`"""
     require(inputs.last is not None and inputs.total is not None, "it lacks the lengths of its sequences")
     require(attributes.causal and attributes.local_window_size, "it is not causal, or its window is empty")
@@ -111,7 +111,7 @@ def group_query_attention(inputs: _Inputs, *, attributes: _Attributes) -> tuple[
     return y, *cache(cached - oldest, _evicted(ends, capacity, window) - oldest + arange(capacity))
 
 
-def _heads(inputs: _Inputs, attributes: _Attributes) -> tuple[Term, Term, Term]:
+def _heads(inputs: _GroupQueryInputs, attributes: _GroupQueryAttributes) -> tuple[Term, Term, Term]:
     """The queries, keys and values, split into heads and normalised."""
     query, key, value = inputs.query, inputs.key, inputs.value
     heads, groups = attributes.num_heads, attributes.kv_num_heads
@@ -128,7 +128,9 @@ def _heads(inputs: _Inputs, attributes: _Attributes) -> tuple[Term, Term, Term]:
     return q, k, v
 
 
-def _rotated(each: list[Term], inputs: _Inputs, positions: Term, is_first: Term, interleaved: int) -> list[Term]:
+def _rotated(
+    each: list[Term], inputs: _GroupQueryInputs, positions: Term, is_first: Term, interleaved: int
+) -> list[Term]:
     """A first prompt counts on from the very first of the `position_ids`, in every sequence."""
     require(inputs.cos is not None and inputs.sin is not None, "it rotates, but lacks its tables")
     if inputs.position_ids is not None:
@@ -160,7 +162,14 @@ def _columns(bias: Term, places: Term) -> Term:
 
 
 def _attend(
-    q: Term, k: Term, v: Term, bias: Term | None, sink: Term | None, cached: Term, ends: Term, attributes: _Attributes
+    q: Term,
+    k: Term,
+    v: Term,
+    bias: Term | None,
+    sink: Term | None,
+    cached: Term,
+    ends: Term,
+    attributes: _GroupQueryAttributes,
 ) -> Term:
     """The queries stand behind the `cached` keys. Each sees the keys up to its own place that lie before `ends`."""
     positions, places, window = cached + arange(q.shape[2]), arange(k.shape[2]), attributes.local_window_size
@@ -183,7 +192,7 @@ def _attend(
     return merged_heads(y)
 
 
-def _shares(q: Term, k: Term, bias: Term | None, seen: Term, attributes: _Attributes) -> Term:
+def _shares(q: Term, k: Term, bias: Term | None, seen: Term, attributes: _GroupQueryAttributes) -> Term:
     scale, softcap = attributes.scale or None, attributes.softcap
     if in_float16(q) and not is_quantized():
         return shares_in_float16(q, k, scale, softcap, plus(penalty(absorbing_mask(seen, q)[1], q), bias))

@@ -14,7 +14,7 @@ from onnx_rewrite.patterns.helpers.loops import backwards, repeat, stack, zeros
 
 
 @dataclass(frozen=True, eq=False)
-class _Inputs:
+class _LstmInputs:
     """Those of LSTM, with W and R transposed; then the scales and zero points of those two."""
 
     x: Term
@@ -32,7 +32,7 @@ class _Inputs:
 
 
 @dataclass(frozen=True)
-class _Attributes:
+class _LstmAttributes:
     hidden_size: int
     direction: str = "forward"
     input_forget: int = 0
@@ -46,9 +46,9 @@ _IS_REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, 
 
 
 @decomposes("com.microsoft::DynamicQuantizeLSTM")
-@inputs_as(_Inputs)
-@attributes_as(_Attributes)
-def dynamic_quantize_lstm(inputs: _Inputs, *, attributes: _Attributes) -> tuple[Term, ...]:
+@inputs_as(_LstmInputs)
+@attributes_as(_LstmAttributes)
+def dynamic_quantize_lstm(inputs: _LstmInputs, *, attributes: _LstmAttributes) -> tuple[Term, ...]:
     """An LSTM in a Loop, with DynamicQuantizeMatMul of all of x, and of each step's h"""
     require(inputs.lengths is None, "it has sequence_lens, and the scale of its state would depend on ended sequences")
     require(inputs.r_zero is not None, "it lacks its scales or zero points")
@@ -58,7 +58,7 @@ def dynamic_quantize_lstm(inputs: _Inputs, *, attributes: _Attributes) -> tuple[
     return stack(y, 1), stack(h), stack(c)
 
 
-def _one_way(inputs: _Inputs, attributes: _Attributes, index: int) -> tuple[Term, Term, Term]:
+def _one_way(inputs: _LstmInputs, attributes: _LstmAttributes, index: int) -> tuple[Term, Term, Term]:
     """The last h and c, and every h."""
 
     def own(x: Term | None) -> Any:

@@ -47,7 +47,7 @@ from onnx_rewrite.patterns.helpers.shapes import arange, move_axis, reshape
 
 
 @dataclass(frozen=True, eq=False)
-class _Inputs:
+class _AttentionInputs:
     query: Term
     key: Term
     value: Term
@@ -59,7 +59,7 @@ class _Inputs:
 
 
 @dataclass(frozen=True)
-class _Attributes:
+class _AttentionAttributes:
     q_num_heads: int | None
     kv_num_heads: int | None
     scale: float | None
@@ -72,9 +72,11 @@ class _Attributes:
 
 
 @decomposes("Attention")
-@inputs_as(_Inputs)
-@attributes_as(_Attributes)
-def attention(inputs: _Inputs, *, attributes: _Attributes, outputs: tuple[bool, ...]) -> tuple[Term, ...]:
+@inputs_as(_AttentionInputs)
+@attributes_as(_AttentionAttributes)
+def attention(
+    inputs: _AttentionInputs, *, attributes: _AttentionAttributes, outputs: tuple[bool, ...]
+) -> tuple[Term, ...]:
     """softmax(cap(scale · Q Kᵀ) + mask) V, in float32 at least, with 0 for a query that sees no key"""
     query, past, mask, lengths = inputs.query, inputs.past_key, inputs.mask, inputs.lengths
     scale, softcap, shown_step = attributes.scale, attributes.softcap, attributes.qk_matmul_output_mode

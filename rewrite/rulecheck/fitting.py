@@ -57,7 +57,7 @@ class Drawing(ABC):
         """Add the call's node and those behind it, with a result like `wish` if that can be. Raises NoExample."""
 
 
-class Fit(Tape):
+class Fitting(Tape):
     """One node, which is wished a result of this `shape` and `dtype`. Its operands go by their positions."""
 
     def __init__(self, tape: bytes, drawing: Drawing, call: Call, wish: PatternValue) -> None:
@@ -150,7 +150,7 @@ def _with(shape: Shape, axis: int, size: int) -> Shape:
     return changed
 
 
-def _elementwise(node: Fit) -> None:
+def _elementwise(node: Fitting) -> None:
     """The operand with most behind it has the whole shape. The others are mostly scalars, rows, tables or masks."""
     inputs = node.call.inputs[: 1 if node.call.op == "Clip" else None]
     formals = [formal for formal, _ in paired(node.schema.inputs, inputs)]
@@ -175,7 +175,7 @@ def _elementwise(node: Fit) -> None:
         node.dtype = before if node.dtype == BOOL else node.dtype
 
 
-def _beside(node: Fit, position: int, whole: Shape, dtype: DType) -> None:
+def _beside(node: Fitting, position: int, whole: Shape, dtype: DType) -> None:
     """A lesser operand of an elementwise op."""
     ops = {call.op for call in calls_behind([term for i, term in enumerate(node.call.inputs) if i != position])}
     is_cut = any(call.op in ("Slice", "Split") for call in node.drawing.calls)
@@ -200,7 +200,7 @@ def _beside(node: Fit, position: int, whole: Shape, dtype: DType) -> None:
     node.operand(position, shape, dtype, constant=node.mostly(0.6))
 
 
-def _usual_values(node: Fit, kind: str, shape: Shape, dtype: DType, is_product: bool) -> Array | None:
+def _usual_values(node: Fitting, kind: str, shape: Shape, dtype: DType, is_product: bool) -> Array | None:
     """What models have there, and rules ask for: a positive number, a mask, or each angle's cosine twice."""
     number = node.pick(0.5, 0.125, 2.0, 0.3, 1e-5, node.pick(*node.drawing.numbers))
     if node.chance(0.25) or not (is_float(dtype) or dtype == BOOL):
@@ -219,7 +219,7 @@ def _usual_values(node: Fit, kind: str, shape: Shape, dtype: DType, is_product: 
     return node.pick(np.tile(half, 2), np.tile(half, 2), np.repeat(half, 2, -1))[..., : shape[-1]]
 
 
-def _cast(node: Fit) -> None:
+def _cast(node: Fitting) -> None:
     """A model widens its values, and casts the result back."""
     node.attribute("to", code_of(node.dtype))
     inner = node.call.inputs[0]
@@ -227,7 +227,7 @@ def _cast(node: Fit) -> None:
     node.operand(0, node.shape, FLOAT32 if is_widened else node.drawing.dtype)
 
 
-def _matmul(node: Fit) -> None:
+def _matmul(node: Fitting) -> None:
     batch, (rows, columns) = node.shape[:-2], [1, 1, *node.shape][-2:]
     inner, right = node.pick(columns, rows, 4, 2, 3, 6), node.known(1)
     left = node.operand(0, [*batch, rows, inner if right is None else right.shape[-2:][0]])
@@ -237,7 +237,7 @@ def _matmul(node: Fit) -> None:
     node.operand(1, [*batch, left[-1], columns], constant=is_weight)
 
 
-def _transpose(node: Fit) -> None:
+def _transpose(node: Fitting) -> None:
     axes = list(range(len(node.shape)))
     usual = [*axes[:-2], *axes[:-3:-1]], [*axes[:-3], *axes[-3:-1][::-1], *axes[-1:]]
     perm = node.attribute("perm", node.pick(*usual, *usual, node.shuffled(axes))) or axes[::-1]
@@ -245,14 +245,14 @@ def _transpose(node: Fit) -> None:
     node.operand(0, [shape[perm.index(axis)] for axis in range(len(perm))])
 
 
-def _along_axis(node: Fit) -> None:
+def _along_axis(node: Fitting) -> None:
     node.attribute("axis", node.usual_axis())
     node.attribute("keepdims", int(node.mostly(0.9)))
     node.shape = node.operand(0, node.shape)
     node.parameter(1, [node.usual_axis()])
 
 
-def _concat(node: Fit) -> None:
+def _concat(node: Fitting) -> None:
     axis = node.drawing.axis = node.attribute("axis", node.usual_axis())
     count, shape = len(node.call.inputs), node.shape
     sizes, is_even = [max(shape[axis] // count, 1)] * count, node.mostly(0.8)
@@ -260,7 +260,7 @@ def _concat(node: Fit) -> None:
         shape = node.operand(position, shape if position and is_even else _with(shape, axis, size + position % 2))
 
 
-def _split(node: Fit) -> None:
+def _split(node: Fitting) -> None:
     axis, count = node.attribute("axis", node.usual_axis(node.drawing.axis)), len(node.call.outputs)
     size = node.shape[axis] * count if (listed := node.known(1)) is None else int(listed.sum())
     size = node.operand(0, _with(node.shape, axis, size))[axis]
@@ -269,7 +269,7 @@ def _split(node: Fit) -> None:
     node.attribute("num_outputs", None if sizes else count)
 
 
-def _slice(node: Fit) -> None:
+def _slice(node: Fitting) -> None:
     """The Slices of one value share it out, in runs or in turns. A lone one takes a half."""
     source = node.call.inputs[0]
     slices = [call for call in node.drawing.calls if call.op == "Slice" and call.inputs[0] is source]
@@ -297,7 +297,7 @@ def _size_for(call: Call, count: int) -> int:
     return start * count // (count - 1) if end > 2**16 else max(end, (end - start) * count)
 
 
-def _reshape(node: Fit) -> None:
+def _reshape(node: Fitting) -> None:
     """It splits an axis, as into heads, or merges two."""
     source, shape = node.call.inputs[0], node.shape
     if (written := node.known(1)) is not None:
@@ -324,18 +324,18 @@ def _reshape(node: Fit) -> None:
     node.parameter(1, _with(target, node.integer(0, len(target) - 1), -1) if node.chance(0.3) else target)
 
 
-def _unsqueeze(node: Fit) -> None:
+def _unsqueeze(node: Fitting) -> None:
     axes = [axis % len(node.shape) for axis in node.parameter(1, [node.pick(-1, 1, 2, 0)])]
     node.operand(0, [size for axis, size in enumerate(node.shape) if axis not in axes])
 
 
-def _expand(node: Fit) -> None:
+def _expand(node: Fitting) -> None:
     shape = node.operand(0, _with(node.shape, node.usual_axis(0), 1) if node.is_free(0) else node.shape)
     padded = zip([1] * (len(node.shape) - len(shape)) + shape, [1] * (len(shape) - len(node.shape)) + node.shape)
     node.parameter(1, [wished if size == 1 else size for size, wished in padded])
 
 
-def _gather(node: Fit) -> None:
+def _gather(node: Fitting) -> None:
     """One of q, k and v by a written index, or else the rows of a table."""
     axis, indices = node.attribute("axis", 0) or 0, node.known(1)
     rank = max(len(node.shape) - 1, 0) if indices is None else indices.ndim
@@ -347,7 +347,7 @@ def _gather(node: Fit) -> None:
 
 
 #: Any other op is drawn by its generator.
-FITTERS: dict[str, Callable[[Fit], None]] = {
+FITTERS: dict[str, Callable[[Fitting], None]] = {
     **dict.fromkeys(ELEMENTWISE, _elementwise),
     **dict.fromkeys([*traits.REDUCTIONS, "Softmax", "LogSoftmax"], _along_axis),
     "Cast": _cast,

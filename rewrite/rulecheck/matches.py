@@ -41,7 +41,7 @@ _MOST_MATCHES, _SMALL = 12, 16
 _DEPTHS = (0, 2, 6, 16)
 
 
-class Match(NamedTuple):
+class ModelMatch(NamedTuple):
     nodes: Sequence[Node]
     #: The nodes whose outputs the rule replaces.
     roots: Sequence[Node]
@@ -59,7 +59,7 @@ class Matches(Rewriting):
         #: For each node in its order, the terms that it reads and those of its outputs that are read, by name.
         self._reads: dict[Node, dict[str, Term]] = {}
         self._gives: dict[Node, dict[str, Term]] = {}
-        self._distinct: dict[Hashable, Match] = {}
+        self._distinct: dict[Hashable, ModelMatch] = {}
         self.run()
         self._producers = {term: node for node, terms in self._gives.items() for term in terms.values()}
 
@@ -89,7 +89,7 @@ class Matches(Rewriting):
         small = [attributes.key(term.value) for term in terms if term.constant and (term.type.count or 0) <= _SMALL]
         forms = [(node.op, *(each.SerializeToString() for each in node.proto.attribute)) for node in nodes]
         key = *forms, *(str(term.type) for term in terms), *small
-        self._distinct.setdefault(key, Match(nodes, roots, self._in_main_graph))
+        self._distinct.setdefault(key, ModelMatch(nodes, roots, self._in_main_graph))
 
     def trials(self, source: ExampleSource, attempt: TrialRunner, seed: int) -> Iterator[RuleTrial]:
         """The rule on the matches that no other source has had, with the model's values and with hard ones."""
@@ -110,7 +110,7 @@ class Matches(Rewriting):
                     yield from map(attempt.on, _with_hard_values(example, seed) if trial.rewritten else ())
             pending = declined
 
-    def _pieces(self, matches: Sequence[Match], depth: int) -> Iterator[Callable[[], Example]]:
+    def _pieces(self, matches: Sequence[ModelMatch], depth: int) -> Iterator[Callable[[], Example]]:
         """Each match as a model of its own, with what is computed up to `depth` steps before it."""
         pieces = [self._widened(match, depth) for match in matches]
         inputs = [self._inputs(nodes) for nodes in pieces]
@@ -119,7 +119,7 @@ class Matches(Rewriting):
         for match, nodes, terms in zip(matches, pieces, inputs):
             yield partial(self._example, match, nodes, terms, real if match.in_main_graph else {})
 
-    def _widened(self, match: Match, depth: int) -> list[Node]:
+    def _widened(self, match: ModelMatch, depth: int) -> list[Node]:
         """Sizes are followed to the Shape that they come from, as only that says how they go with the data."""
 
         def before(node: Node, only_sizes: bool = True) -> list[Node]:
@@ -147,7 +147,7 @@ class Matches(Rewriting):
                 return dict(zip(names, next(Sampler(part, part).stream(Runners(part))).outputs))
         return {}
 
-    def _example(self, match: Match, nodes: Sequence[Node], inputs: dict[str, Term], real: Feeds) -> Example:
+    def _example(self, match: ModelMatch, nodes: Sequence[Node], inputs: dict[str, Term], real: Feeds) -> Example:
         """Raises NotApplicable where an input has neither a value nor a type to make one up from."""
         feeds = {name: real[name] if name in real else _made_up(t) for name, t in inputs.items() if not t.constant}
         declared = [

@@ -23,7 +23,7 @@ from onnx_rewrite.ir.schemas import schema_of
 from onnx_rewrite.planning.single import apply_rule
 from onnx_rewrite.rulecheck.assembly import assembled
 from onnx_rewrite.rulecheck.calling import holds, literals_in
-from onnx_rewrite.rulecheck.fitting import FITTERS, Drawing, Fit, wish_for
+from onnx_rewrite.rulecheck.fitting import FITTERS, Drawing, Fitting, wish_for
 from onnx_rewrite.rulecheck.generators import Draft, Example
 from onnx_rewrite.rulecheck.generators.draft import DTYPES, FLOATS
 from onnx_rewrite.rulecheck.generators.tape import Tape
@@ -159,7 +159,7 @@ class _PatternDraft(Drawing):
         drafts: list[Draft] = []
         if self._is_fitted and wish and call.op in FITTERS:
             try:
-                FITTERS[call.op](Fit(self._tapes[call], self, call, wish))
+                FITTERS[call.op](Fitting(self._tapes[call], self, call, wish))
             except (LookupError, ValueError, ArithmeticError) as error:  # an axis that this rank lacks
                 raise NoExample(f"no {call.op} fits its operands") from error
         elif call.op not in ELEMENTWISE:

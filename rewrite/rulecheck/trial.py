@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
 from onnx import ModelProto
 
-from onnx_rewrite.ir.walk import nodes
+from onnx_rewrite.ir.walk import nodes, op_of
 from onnx_rewrite.planning.single import apply_rule
 from onnx_rewrite.rulecheck.generators import Example
 from onnx_rewrite.rulecheck.oracle import float16, judge
@@ -19,7 +21,7 @@ from onnx_rewrite.rulecheck.oracle.originals import Reference
 from onnx_rewrite.support.clock import TimeLimit
 from onnx_rewrite.support.errors import RuleError
 from onnx_rewrite.support.text import printable
-from onnx_rewrite.terms.rule import Rule
+from onnx_rewrite.terms.rule import Decomposition, Rewrite, Rule
 from onnx_rewrite.terms.signals import NotApplicable, require
 
 #: The processor seconds after which a rule that is still building its formula raises OutOfTime.
@@ -136,7 +138,7 @@ class TrialRunner:
         trial = RuleTrial("no oracle", "", example, in_float16=in_float16)
         try:
             with self._limit(RULE_SECONDS):
-                rewritten = apply_rule(self._rule, given.model, given.feeds, dtype)
+                rewritten = _spelt_out(apply_rule(self._rule, given.model, given.feeds, dtype), self._rule)
             inside = self._inside(example)
             require(not inside.size or inside.any(), "the inputs are outside its domain")
         except NotApplicable as refusal:
@@ -164,3 +166,14 @@ class TrialRunner:
             in_float16=trial.in_float16,
         )
         return replace(trial, outcome=verdict.outcome, reason=verdict.message)
+
+
+def _spelt_out(model: ModelProto, rule: Rule) -> ModelProto:
+    """For a fusion into a plugin: the model with that op as its formula, if the rule's module has a rule for it."""
+    if isinstance(rule, Rewrite) and not rule.is_built_in:
+        foreign = {op for op in map(op_of, nodes(model)) if "::" in op}
+        for other in inspect.unwrap(rule.function).__globals__.values():
+            if isinstance(other, Decomposition) and not other.same_op and not foreign.isdisjoint(other.ops):
+                with suppress(NotApplicable):
+                    model = apply_rule(other, model)
+    return model

@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from onnx_rewrite.ir.facts import Facts, largest_whole, limits_of, of_dtype
-from onnx_rewrite.ir.types import is_float
+from onnx_rewrite.ir.types import FLOAT64, is_float
 from onnx_rewrite.terms.application import computed_in as computed_in
 from onnx_rewrite.terms.application import is_quantized
 from onnx_rewrite.terms.signals import require
@@ -37,6 +37,8 @@ def require_exact(term: Term, dtype: Any) -> None:
     """The term's whole numbers must stay exact in this dtype, as the target computes in it."""
     dtype = computed_in(dtype)
     low, high = (-largest_whole(dtype), largest_whole(dtype)) if is_float(dtype) else limits_of(dtype)
+    if dtype == FLOAT64:  # facts are float64 themselves, and would take 2⁵³ + 1 for 2⁵³
+        low, high = low + 1, high - 1
     holder = f"{dtype.name} counts to {high:,.0f}"
     if is_float(dtype) and is_quantized():
         low, high, holder = -1, 1, "the target's quantisation keeps only 0 and ±1 exact"

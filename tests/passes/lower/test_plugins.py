@@ -101,3 +101,15 @@ def test_an_approximation_in_a_local_function_is_reported():
     model = parse("(float[2] x) => (float[2] y) { y = acme.Bell(x) }", domains=["acme"])
     [note] = onnx_rewrite.lower(model, deny="Erf", rules=[meaning], verify=False).report.notes
     assert note.startswith("in acme::Bell, ") and "is an approximation" in note
+
+
+SWISH_MEANING = decomposes("acme::Swish")(swish)
+
+
+def test_a_fusion_is_checked_through_the_rule_beside_it():
+    def fused(beta):
+        return rewrites(lambda x: x * op.Sigmoid(x))(lambda x: op["acme::Swish"](x, beta=beta, like=x))
+
+    onnx_rewrite.check_rule(fused(1.0), prove=False)
+    with pytest.raises(AssertionError, match="counterexample"):
+        onnx_rewrite.check_rule(fused(1.5), prove=False)

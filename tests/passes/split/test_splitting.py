@@ -128,7 +128,7 @@ def test_an_accepted_model_stays_on_the_device():
 
 
 def test_a_type_that_inference_lacks_comes_from_a_run():
-    model = convolution("g = com.microsoft.Inverse(c) y = Neg(g)", domains=["com.microsoft"])
+    model = convolution("g = com.microsoft.SampleOp(c) y = Neg(g)", domains=["com.microsoft"])
     assert str(parts_of(model, "g").report.crossing["g"]) == "float32[?, ?, ?, ?]"
 
 

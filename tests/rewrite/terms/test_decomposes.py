@@ -49,7 +49,8 @@ def test_a_rule_with_several_outputs_learns_which_are_read():
         asked.append(outputs)
         return op.Sin(x), op.Tanh(x), op.Cos(x)
 
-    result = lowered(custom("(float[2] x) => (float[2] s, float[2] c)", "s, t, c = acme.Both(x)"), rules=[both])
+    model = custom("(float[2] x) => (float[2] s, float[2] c)", "s, t, c = acme.Both(x)")
+    result = lowered(model, rules=[both], verify=False)  # verification asks for every output
     assert set(asked) == {(True, False, True)}
     assert ops(result) == ["Sin", "Cos"]
 

@@ -72,7 +72,7 @@ def test_a_proof_out_of_time_is_no_verdict():
 
 
 def test_a_refutation_fails_a_rule_that_its_examples_passed(monkeypatch):
-    monkeypatch.setattr(checker, "_tested", lambda rule, *_: CheckResult(rule.name, "passed", ""))
+    monkeypatch.setattr(checker, "_result", lambda rule, *_: CheckResult(rule.name, "passed", ""))
     result = check(REFUTED["a sign"])
     assert (result.status, result.proof) == ("wrong", "refuted")
     assert "counterexample" in str(result)
