@@ -89,6 +89,8 @@ class _Loop:
         self._incurable: list[str] = []
         #: Why guesses were dropped, and which flags might help.
         self._remarks: list[str] = []
+        #: The first plan with blockers. Its hints take trials, so they wait until the loop has failed.
+        self._blocked: DryRun | None = None
 
     def run(self, bare: Guess, profile: Guess | None) -> tuple[Lowered, Guess]:
         """The model as it is; then from the profile; then, in case the profile is at fault, from nothing."""
@@ -269,7 +271,8 @@ class _Loop:
             return None
         if explains:
             refused = listed([cause.refused for cause in causes_of(planned.blockers)])
-            self._remarks += [f"there is no route for {refused}", *planned.hints]
+            self._remarks.append(f"there is no route for {refused}")
+            self._blocked = self._blocked or planned
         return None
 
     def _with(self, guess: Guess) -> Lowering:
@@ -311,8 +314,8 @@ class _Loop:
         if self._failure:
             findings = [*self._failure.splitlines(), *dict.fromkeys(self._incurable)]
             lines += ["", "what still fails:", *(f"  {printable(finding)}" for finding in findings)]
-        if self._remarks:
-            lines += ["", *dict.fromkeys(self._remarks)]
+        if remarks := [*self._remarks, *(self._blocked.hints if self._blocked else ())]:
+            lines += ["", *dict.fromkeys(remarks)]
         return LoweringError("\n".join(lines))
 
 
