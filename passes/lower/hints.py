@@ -99,7 +99,7 @@ class _Trials:
         Each step keeps flags that were tried, so the budget may end it anywhere.
         """
         most = _Flags(convert_io=convert_io, freeze_weights=bool(self._failed.context.model.variables))
-        if most != _Flags() or self._dynamic or self._ranges_may_help():
+        if most != _Flags() or self._dynamic or self._values_may_help():
             most = most._replace(bounded=tuple(self._numeric_inputs()))
         starts = (most._replace(size=size) for size in ((32, 1, 0) if self._dynamic else (0,)))
         flags = next((start for start in starts if self._blocked(start) < self._blocked(_Flags())), _Flags())
@@ -131,13 +131,16 @@ class _Trials:
             if name not in graph.initializers and dtype is not None and (is_float(dtype) or is_integer(dtype)):
                 yield name
 
-    def _ranges_may_help(self) -> bool:
-        """Where modest values throughout do not help, no range does, and one trial has answered both questions."""
-        is_observed = self._request.observe is not dict
-        return self._outcome(_Flags()).reads_facts if is_observed else self._inputs_may_help(_Flags())
+    def _values_may_help(self) -> bool:
+        """Whether ranges and modest values help together. If not, one trial has ruled out both."""
+        if not self._outcome(_Flags()).reads_facts:
+            return False
+        both = _Flags(bounded=tuple(self._numeric_inputs()), modest=self._request.observe is dict)
+        return self._blocked(both) < self._blocked(_Flags())
 
     def _inputs_may_help(self, flags: _Flags) -> bool:
         can_matter = self._request.observe is dict and self._outcome(flags).reads_facts
+        can_matter = can_matter and (flags != _Flags() or self._values_may_help())
         return can_matter and self._blocked(flags._replace(modest=True)) < self._blocked(flags)
 
     def _blocked(self, flags: _Flags) -> int:
