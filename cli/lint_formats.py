@@ -8,11 +8,11 @@ import json
 import os
 import re
 from collections.abc import Callable, Sequence
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from onnx_rewrite import __version__
 from onnx_rewrite.cli.lint_text import Results, details, grouped, headline, inert, shortened
 from onnx_rewrite.passes.lint.findings import Finding, all_checks
 from onnx_rewrite.support.text import printable
@@ -96,7 +96,7 @@ def _sarif(results: Results) -> str:
         }
         for check in all_checks()
     ]
-    tool = {"driver": {"name": "onnx-rewrite", "version": version("onnx-rewrite"), "rules": rules}}
+    tool = {"driver": {"name": "onnx-rewrite", "version": __version__, "rules": rules}}
     groups = [group for linted in results.values() for group in grouped(linted.findings)]
     count = min(len(groups), _MOST_RESULTS)
     groups.sort(key=lambda group: group[0].severity != "error")

@@ -101,9 +101,8 @@ def _section(kind: _Kind, rules: Mapping[str, Rule]) -> Iterator[str]:
 
 
 def _formula(rule: Rule) -> str:
-    formula = " ".join((rule.__doc__ or "").strip().partition("\n\n")[0].split())
     name = f"<b>{escaped(rule.name)}</b>{'' if rule.is_built_in else ' (yours)'}"
-    return f"{name}: {escaped(formula)}" if formula else name
+    return f"{name}: {escaped(rule.formula)}" if rule.formula else name
 
 
 def _site(change: Change) -> str:

@@ -34,7 +34,7 @@ def sites_of(plan: Plan, original: onnx.ModelProto) -> Iterator[Site]:
         node = edit.before[-1]
         if edit.form is not None and node.op != CONSTANT and _outputs(edit):
             yield _site(edit, makers, tappable, original, plan.opset)
-        kept = {name for root in edit.replaced for name in root.outputs} - makers.keys()
+        kept = set(edit.outputs) - makers.keys()
         makers.update((name, edit) for new in edit.after for name in new.outputs if name and name not in kept)
 
 
@@ -51,7 +51,7 @@ def _site(edit: Edit, makers: dict[str, Edit], tappable: set[str], original: onn
     computed = {name: term for name, term in inputs.items() if not term.constant}
     is_tappable = not edit.place.path and tappable.issuperset(computed)
     # Made-up inputs would contradict the sizes or the sequence that the route relied on, or an earlier value it reads.
-    operands = set(_free(_upstream(before, [name for root in edit.replaced for name in root.outputs])))
+    operands = set(_free(_upstream(before, edit.outputs)))
     is_independent = computed.keys() <= operands and all(
         t.sizes is None and not t.type.containers for t in computed.values()
     )
@@ -115,7 +115,7 @@ def _common_opset(nodes: Sequence[Node]) -> int | None:
 
 def _outputs(edit: Edit) -> list[str]:
     made = {*edit.others, *(name for node in edit.after for name in node.outputs)}
-    return [name for root in edit.replaced for name in root.outputs if name and name in made]
+    return [name for name in edit.outputs if name and name in made]
 
 
 def _upstream(nodes: Sequence[Node], names: Sequence[str]) -> list[Node]:

@@ -38,11 +38,6 @@ def subject_of(rule: Rule, most: int = 3) -> str:
     return listed(rule.ops, most)
 
 
-def formula_of(rule: Rule) -> str:
-    """The first paragraph of its docstring."""
-    return " ".join(inspect.cleandoc(rule.function.__doc__ or "").partition("\n\n")[0].split())
-
-
 def _refusal(rule: Rule) -> str | None:
     return rule.refusal if isinstance(rule, Decomposition) else None
 
@@ -56,7 +51,7 @@ def _caveats(rule: Rule) -> list[str]:
 
 def listing(rules: Iterable[Rule]) -> str:
     rows = [
-        (rule.name, subject_of(rule), formula_of(rule) + "".join(f" [{caveat}]" for caveat in _caveats(rule)))
+        (rule.name, subject_of(rule), rule.formula + "".join(f" [{caveat}]" for caveat in _caveats(rule)))
         for rule in rules
     ]
     width = max((len(name) for name, _, _ in rows), default=0)
@@ -69,7 +64,7 @@ def explanation(rule: Rule) -> str:
         return f"{rule.name}\nrefuses:  {subject_of(rule, 99)}\nbecause:  {reason}"
     rows = [
         ("replaces", subject_of(rule, 99)),
-        ("formula", formula_of(rule)),
+        ("formula", rule.formula),
         *(("declines", condition) for condition in _conditions(rule)),
         ("domain", rule.domain.text if rule.domain else "all inputs"),
         ("error", f"up to {rule.error:g} · max(1, |value|)" if rule.error else "rounding only"),
@@ -153,7 +148,7 @@ def _is_deprecated(op: str) -> bool:
 
 def _rows(op: str, rules: Sequence[Rule]) -> list[Sequence[str]]:
     return [
-        ("" if index else op, f"`{rule.name}`", formula_of(rule), "; ".join(_caveats(rule)))
+        ("" if index else op, f"`{rule.name}`", rule.formula, "; ".join(_caveats(rule)))
         for index, rule in enumerate(rules)
     ]
 

@@ -7,7 +7,7 @@ import itertools
 from typing import NamedTuple
 
 from onnx_rewrite.ir.graph import Node
-from onnx_rewrite.planning.rewriting import LoweringResults
+from onnx_rewrite.planning.rewriting import MATCHED, LoweringResults
 from onnx_rewrite.planning.sweep import GraphContext, RewriteContext
 from onnx_rewrite.support.errors import UsageError
 from onnx_rewrite.support.text import counted, printable, suggestion
@@ -54,7 +54,7 @@ class Explaining(LoweringResults):
     def nearness(self, found: NearMiss) -> tuple[bool, float, int]:
         """A match stops at its first difference, which may be the same everywhere. So what lies behind counts too."""
         likeness = max(self._likeness(wanted, found.root, 0) for wanted in self.rule.pattern.roots)
-        return found.miss.reason.startswith("the pattern matches"), likeness, found.miss.covered
+        return found.miss.covered == MATCHED, likeness, found.miss.covered
 
     def _likeness_of(self, wanted: Term | None, term: Term | None, skips: int = _MOST_SKIPPED) -> float:
         """How many of the pattern's ops stand behind the term in the same order, if either side may have more."""

@@ -28,7 +28,7 @@ from onnx_rewrite.terms.term import Call, Term, Unreadable, calls_behind
 _MOST_MATCHES = 64
 MOST_ROUNDS = 64
 #: A full match that was turned down is nearer than any partial one.
-_MATCHED = 1 << 20
+MATCHED = 1 << 20
 
 
 class NotConverged(RuntimeWarning):
@@ -154,8 +154,8 @@ class Rewriting(Sweep):
             self.context.edits[-1] = self.context.edits[-1]._replace(bound=match.bound)
 
     def _note_miss(self, reason: str) -> None:
-        if self.matcher.explains and (self.matcher.nearest is None or self.matcher.nearest.covered < _MATCHED):
-            self.matcher.nearest = Miss(_MATCHED, f"the pattern matches, but the rule does not fire: {reason}")
+        if self.matcher.explains and (self.matcher.nearest is None or self.matcher.nearest.covered < MATCHED):
+            self.matcher.nearest = Miss(MATCHED, f"the pattern matches, but the rule does not fire: {reason}")
 
     def _matches(self, rule: Rewrite, root: Term) -> Iterator[Match]:
         matches = self.matcher.matches(rule.pattern, root, self._pass.readers if self._pass else None)

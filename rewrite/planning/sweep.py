@@ -53,6 +53,11 @@ class Edit(NamedTuple):
         return [*self.other_roots, self.before[-1]]
 
     @property
+    def outputs(self) -> list[str]:
+        """Those of the nodes that were replaced."""
+        return [name for root in self.replaced for name in root.outputs]
+
+    @property
     def is_conditional(self) -> bool:
         """Whether a built-in rule approximates, or takes something for granted."""
         return any(rule.is_built_in and (rule.error or rule.domain or basis) for rule, basis in self.rules.items())

@@ -71,6 +71,11 @@ class Rule:
         return f"<rule {self.name}>"
 
     @property
+    def formula(self) -> str:
+        """The first paragraph of its docstring."""
+        return " ".join(inspect.cleandoc(self.function.__doc__ or "").partition("\n\n")[0].split())
+
+    @property
     def location(self) -> str:
         code = inspect.unwrap(self.function).__code__
         return f"{code.co_filename}:{code.co_firstlineno}"

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from onnx_rewrite.passes.rules.catalogue import formula_of, reference
+from onnx_rewrite.passes.rules.catalogue import reference
 from onnx_rewrite.passes.rules.check import check_rule
 from onnx_rewrite.patterns import built_in_rules
 
@@ -20,7 +20,7 @@ def test_names_are_unique():
 
 
 def test_every_rule_states_its_formula():
-    assert [rule.name for rule in RULES if not formula_of(rule)] == []
+    assert [rule.name for rule in RULES if not rule.formula] == []
 
 
 def test_no_rule_assumes_a_domain():
